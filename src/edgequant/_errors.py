@@ -1,0 +1,26 @@
+"""The one exception that users catch, and help in wording it."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Error(Exception):
+    """Every deliberate error. The message names the module or file, the cause, and what to do."""
+
+
+@contextmanager
+def needs_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Wrap the import of an optional package, so that its absence gives the line that installs it."""
+    try:
+        yield
+    except ImportError as error:
+        raise Error(
+            f"{purpose} needs a package that did not import ({error}). Install it: pip install 'edgequant[{extra}]'"
+        ) from error
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence, with a space before it, that offers the choices nearest to a mistyped word; empty if none is near."""
+    near = difflib.get_close_matches(word, list(choices), n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

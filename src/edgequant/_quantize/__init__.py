@@ -1,0 +1,1 @@
+"""The Plan, calibration, the PT2E quantizer and the Q/DQ graph."""
