@@ -1,0 +1,156 @@
+"""The one place that knows how each quantize and dequantize operator spells its arguments."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed, the operators that convert_pt2e emits.
+from torch import fx
+from torchao.quantization.quant_primitives import _get_and_check_qmin_qmax  # Also registers the affine operators.
+
+from edgequant._quantize.qdq.blocks import Blocks
+
+Granularity = Literal["tensor", "channel", "group", "token"]
+
+_decomposed, _affine = torch.ops.quantized_decomposed, torch.ops.torchao
+
+# Each operator: whether it quantizes, and its granularity. An affine operator's depends on its block size.
+_OPERATORS: dict[object, tuple[bool, Granularity | None]] = {
+    _decomposed.quantize_per_tensor.default: (True, "tensor"),
+    _decomposed.quantize_per_tensor.tensor: (True, "tensor"),
+    _decomposed.quantize_per_tensor.tensor2: (True, "tensor"),
+    _decomposed.quantize_per_channel.default: (True, "channel"),
+    _decomposed.quantize_per_channel_group.default: (True, "group"),
+    _decomposed.quantize_per_token.default: (True, "token"),
+    _affine.quantize_affine.default: (True, None),
+    _decomposed.dequantize_per_tensor.default: (False, "tensor"),
+    _decomposed.dequantize_per_tensor.tensor: (False, "tensor"),
+    _decomposed.dequantize_per_tensor.tensor2: (False, "tensor"),
+    _decomposed.dequantize_per_channel.default: (False, "channel"),
+    _decomposed.dequantize_per_channel_group.default: (False, "group"),
+    _decomposed.dequantize_per_token.default: (False, "token"),
+    _affine.dequantize_affine.default: (False, None),
+}
+_PACKETS = {op.overloadpacket for op in _OPERATORS}  # type: ignore[attr-defined]
+
+_CHOOSERS = {
+    _decomposed.choose_qparams,
+    _decomposed.choose_qparams_symmetric,
+    _decomposed.choose_qparams_per_token,
+    _decomposed.choose_qparams_per_token_asymmetric,
+    _affine.choose_qparams_affine,
+}
+
+
+@dataclass(frozen=True)
+class QDQ:
+    """A quantize or dequantize node, whichever operator spells it."""
+
+    quantizes: bool
+    granularity: Granularity
+    input: fx.Node
+    scale: float | fx.Node
+    zero_point: int | fx.Node | None
+    qmin: int  # The `tensor2` overloads alone hold nodes in qmin and qmax.
+    qmax: int
+    dtype: torch.dtype  # Of the integer side.
+    axis: int | None = None  # Per channel only. As the node gives it, so it may be negative.
+    group_size: int | fx.Node | None = None  # Per group only: its extent along the last axis.
+    blocks: Blocks | None = None  # Affine operators only.
+    float_dtype: torch.dtype | None = None  # What a dequantize node asks for; None where it does not say.
+
+    @property
+    def dynamic(self) -> bool:
+        """Whether the parameters are chosen from the data on every run."""
+        return _is_dynamic(self.scale, self.zero_point)
+
+
+def operator_of(node: object) -> Any:
+    """The torch operator that a node calls, in the ATen or the edge dialect; None if it is not a function call."""
+    if not isinstance(node, fx.Node) or node.op != "call_function":
+        return None
+    target = node.target
+    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+        return target
+    wrapped = getattr(target, "_op", None)  # An edge operator wraps the ATen one.
+    return wrapped if isinstance(wrapped, torch._ops.OpOverload) else target
+
+
+def chooses_qparams(node: object) -> bool:
+    op = operator_of(node)
+    return getattr(op, "overloadpacket", op) in _CHOOSERS
+
+
+def parse(node: fx.Node) -> QDQ | None:
+    """What a quantize or dequantize node says; None for any other node."""
+    op = operator_of(node)
+    if op in _PACKETS:  # convert_pt2e leaves the overload of the affine operators open.
+        op = op.default
+    if op not in _OPERATORS:
+        return None
+    quantizes, granularity = _OPERATORS[op]
+    given = dict(zip((argument.name for argument in op._schema.arguments), node.args, strict=False)) | node.kwargs
+    return _parse_affine(quantizes, given) if granularity is None else _parse_decomposed(quantizes, granularity, given)
+
+
+def _parse_decomposed(quantizes: bool, granularity: Granularity, given: dict[str, Any]) -> QDQ:
+    plural = "" if granularity == "tensor" else "s"
+    return QDQ(
+        quantizes,
+        granularity,
+        given["input"],
+        given[f"scale{plural}"],
+        given[f"zero_point{plural}"],
+        given["quant_min"],
+        given["quant_max"],
+        given["dtype"],
+        axis=given.get("axis"),
+        group_size=given.get("group_size"),
+        float_dtype=given.get("out_dtype", given.get("output_dtype")),
+    )
+
+
+def _parse_affine(quantizes: bool, given: dict[str, Any]) -> QDQ:
+    dtype = given["output_dtype" if quantizes else "input_dtype"]
+    scale, zero_point = given["scale"], given["zero_point"]
+    qmin, qmax = given.get("quant_min"), given.get("quant_max")
+    if qmin is None or qmax is None:
+        qmin, qmax = _get_and_check_qmin_qmax(dtype, qmin, qmax)
+    blocks = Blocks.of(given["block_size"], given["input"])
+    granularity = _granularity(blocks, _is_dynamic(scale, zero_point))
+    return QDQ(
+        quantizes,
+        granularity,
+        given["input"],
+        scale,
+        zero_point,
+        qmin,
+        qmax,
+        dtype,
+        axis=blocks.channel_axis if granularity == "channel" else None,
+        group_size=given["block_size"][-1] if granularity == "group" else None,
+        blocks=blocks,
+        float_dtype=None if quantizes else given.get("output_dtype"),
+    )
+
+
+def _granularity(blocks: Blocks, dynamic: bool) -> Granularity:
+    """One name for blocks that may fit several: a matrix's rows are tokens if it is dynamic, otherwise channels."""
+    if blocks.per_token and dynamic:
+        return "token"
+    if blocks.per_tensor:
+        return "tensor"
+    if blocks.channel_axis is not None:
+        return "channel"
+    return "token" if blocks.per_token else "group"
+
+
+def _is_dynamic(scale: object, zero_point: object) -> bool:
+    return _is_chosen(scale) and (zero_point is None or _is_chosen(zero_point))
+
+
+def _is_chosen(value: object) -> bool:
+    return isinstance(value, fx.Node) and value.target is operator.getitem and chooses_qparams(value.args[0])
