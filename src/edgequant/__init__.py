@@ -8,6 +8,7 @@ from typing import Any
 
 _HOMES = {
     "Error": "_errors",
+    "TosaSpecification": "_targets.tosa_spec",
     "compile": "_api.compile",
     "lower": "_api.compile",
     "Build": "_api.build",
