@@ -1,0 +1,152 @@
+"""Calling a build as its model is called: from forward's arguments to the file's inputs, and back."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from edgequant._errors import Error, suggest
+from edgequant._formats.manifest import Manifest, PortSpec, Results
+from edgequant._numerics import integer_range
+
+Arrays = list[np.ndarray]
+Runner = Callable[[Arrays], Arrays]
+
+
+def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
+    """One array for each input. Keywords and the keys of dicts find theirs by name, and the rest go in order."""
+    names = [port.name for port in ports]
+    named: dict[str, Any] = {}
+    unnamed = []
+    for keyword, value in kwargs.items():
+        for path, leaf in _leaves(value, (keyword,)):
+            matches = [name for name in names if name == _label(path)] or [
+                name for name in names if _plain(name) == _plain(_label(path))
+            ]
+            if not matches:
+                raise Error(f"The build has no input {_label(path)!r}: it takes {names}.{suggest(keyword, names)}")
+            named[matches[0]] = leaf
+    for value in args:
+        for path, leaf in _leaves(value, ()):
+            if name := _name_by_keys(path, [name for name in names if name not in named]):
+                named[name] = leaf
+            else:
+                unnamed.append(leaf)
+    rest = [name for name in names if name not in named]
+    if len(rest) != len(unnamed):
+        raise Error(
+            f"The build takes {len(names)} tensor(s), {names}, and was given {len(named) + len(unnamed)}. "
+            "Pass each once, and leave out arguments that are not tensors: compiling fixed their values."
+        )
+    named.update(zip(rest, unnamed, strict=True))
+    return [_as_array(named[port.name], port) for port in ports]
+
+
+def run(manifest: Manifest, runner: Runner, arrays: Arrays) -> Arrays:
+    """The outputs for arrays in the model's layout: one call of the file, or as many as a stack of samples needs."""
+
+    def once(values: Arrays) -> Arrays:
+        stored = runner([port.encode(value) for port, value in zip(manifest.inputs, values, strict=True)])
+        return [port.decode(value) for port, value in zip(manifest.outputs, stored, strict=True)]
+
+    batches = [_batch_of_stack(port, array) for port, array in zip(manifest.inputs, arrays, strict=True)]
+    stacks = {(len(array), batch) for array, batch in zip(arrays, batches, strict=True) if batch is not None}
+    if not stacks:
+        return once(arrays)
+    if len(stacks) > 1:
+        shapes = {port.name: list(array.shape) for port, array in zip(manifest.inputs, arrays, strict=True)}
+        raise Error(f"The inputs hold different numbers of samples: {shapes}. Give each the same number.")
+    ((count, batch),) = stacks
+    batched = [batch > 0 and port.model_shape[:1] == (batch,) for port in manifest.outputs]
+    if batch and count % batch and not all(batched):
+        raise Error(f"The build takes {batch} samples at a time, and was given {count}. Give a multiple of {batch}.")
+    calls = []
+    for start in range(0, count, batch or 1):
+        # The last sample fills up a short batch. An input that is not a stack serves every call.
+        rows = np.arange(start, start + batch).clip(max=count - 1) if batch else start
+        calls.append(once([a if b is None else a[rows] for a, b in zip(arrays, batches, strict=True)]))
+    return [
+        np.concatenate(parts)[:count] if joins else np.stack(parts)
+        for parts, joins in zip(zip(*calls, strict=True), batched, strict=True)
+    ]
+
+
+def nest(results: Results, outputs: Sequence[Any]) -> Any:
+    """The outputs in the structure that forward returns."""
+    if isinstance(results, list):
+        return tuple(nest(branch, outputs) for branch in results)
+    if isinstance(results, dict):
+        return {key: nest(branch, outputs) for key, branch in results.items()}
+    return None if results is None else outputs[results]
+
+
+def _leaves(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    if isinstance(value, Mapping):
+        for key, branch in value.items():
+            yield from _leaves(branch, (*path, str(key)))
+    elif isinstance(value, tuple | list):
+        for index, branch in enumerate(value):
+            yield from _leaves(branch, (*path, index))
+    elif value is not None:
+        yield path, value
+
+
+def _label(path: tuple[str | int, ...]) -> str:
+    return "_".join(map(str, path))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]+", "_", name).strip("_").lower()
+
+
+def _name_by_keys(path: tuple[str | int, ...], names: list[str]) -> str | None:
+    """The input that an entry of a positional dict is for: key `b` of argument `a` is the input `a_b`, or else `b`."""
+    if not any(isinstance(part, str) for part in path):
+        return None
+    ending = f"_{_plain(_label(path))}"
+    return min((name for name in names if f"_{_plain(name)}".endswith(ending)), key=len, default=None)
+
+
+def _as_array(value: Any, port: PortSpec) -> np.ndarray:
+    torch = sys.modules.get("torch")  # Whoever passes a tensor has imported it.
+    if torch and isinstance(value, torch.Tensor):
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise Error(f"Input {port.name!r} must be a tensor or an array of real numbers, not {type(value).__name__}.")
+    if np.dtype(port.dtype).kind == "f":
+        return array
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise Error(f"Input {port.name!r} holds NaN, which {port.dtype} cannot stand for. Check how it was prepared.")
+    if port.scale is None and array.size:
+        low, high = (0, 1) if port.dtype == "bool" else integer_range(port.dtype)
+        if array.min().item() < low or array.max().item() > high or (array.dtype.kind == "f" and (array % 1).any()):
+            raise Error(f"Input {port.name!r} is {port.dtype} in the file. Give whole numbers from {low} to {high}.")
+    return array
+
+
+def _batch_of_stack(port: PortSpec, array: np.ndarray) -> int | None:
+    """How many rows of a stack one call takes: 0 if it takes a row without its axis, None if this is no stack."""
+
+    def fits(shape: tuple[int, ...]) -> bool:
+        return len(shape) == len(port.model_shape) and all(
+            size == wanted or axis in port.dynamic_axes
+            for axis, (size, wanted) in enumerate(zip(shape, port.model_shape, strict=True))
+        )
+
+    if fits(array.shape):
+        return None
+    if array.size and array.ndim:
+        if port.model_shape and fits((port.model_shape[0], *array.shape[1:])):
+            return port.model_shape[0]
+        if fits(array.shape[1:]):
+            return 0
+    wanted = ", ".join("any" if axis in port.dynamic_axes else str(n) for axis, n in enumerate(port.model_shape))
+    advice = "Give that shape or a stack of such samples, or compile again with other example_inputs."
+    if fits((1, *array.shape)):
+        advice = "Add the batch axis."
+    elif array.shape[1:] == port.shape[1:] and array.size:
+        advice = "That is the file's layout: give the model's own, which the build converts."
+    raise Error(f"Input {port.name!r} has shape {list(array.shape)}, and the build takes [{wanted}]. {advice}")
