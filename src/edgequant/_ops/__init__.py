@@ -1,0 +1,22 @@
+"""One record an operator. `read(node)` turns any of its ATen spellings into the same `Call`."""
+
+from . import elementwise, integers, movers, reductions, weighted, windows  # noqa: F401  (they register their records)
+from .nodes import arguments, dtype_of, is_constant, is_float, module_stack, shape_of, source_line
+from .record import OPS, Call, Layout, Op, Range, Unsupported, read
+
+__all__ = [
+    "OPS",
+    "Call",
+    "Layout",
+    "Op",
+    "Range",
+    "Unsupported",
+    "arguments",
+    "dtype_of",
+    "is_constant",
+    "is_float",
+    "module_stack",
+    "read",
+    "shape_of",
+    "source_line",
+]

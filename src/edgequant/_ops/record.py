@@ -1,0 +1,123 @@
+"""What the rest of the project knows about an operator."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any
+
+from torch import fx
+
+from .nodes import arguments
+
+Attrs = dict[str, Any]
+Reader = Callable[..., Attrs]
+
+
+class Unsupported(Exception):
+    """This use of an operator cannot be lowered. The message says what about it."""
+
+
+class Range(Enum):
+    """Where the quantization parameters of a result come from, unless the target says otherwise."""
+
+    OWN = auto()
+    SHARED = auto()  # The same as its inputs'.
+
+
+class Layout(Enum):
+    """Which orders of its axes an operator can run in."""
+
+    ANY = auto()
+    CHANNELS_LAST = auto()
+    LAST_AXIS = auto()  # The axis that it works along is stored last.
+    MATRIX = auto()  # The last two axes stay last.
+    MODEL = auto()  # The model's own order only.
+    RESHAPE = auto()
+    TRANSPOSE = auto()
+
+
+@dataclass(frozen=True)
+class Op:
+    name: str
+    range: Range = Range.OWN
+    layout: Layout = Layout.ANY
+    commutes: bool = False  # A positive scale on each channel passes through it.
+    monotone: bool = False  # Clamping its inputs is the same as clamping its result.
+    flat_beyond: tuple[float, float] | None = None  # Inputs outside these bounds give what the bounds give.
+    kind: str = ""  # Its kind in the integer graph, if that is not its name.
+
+    def spelled(
+        self, *overloads: Any, when: Callable[[fx.Node], bool] | None = None, roles: "Roles | None" = None
+    ) -> Callable[[Reader], Reader]:
+        """Register a reader, which takes the node and its ATen arguments and gives the attributes."""
+
+        def register(reader: Reader) -> Reader:
+            OPS[self.name] = self
+            for overload in overloads:
+                _SPELLINGS[overload].append(_Spelling(self, reader, when, roles))
+            return reader
+
+        return register
+
+    def plainly(self, *overloads: Any) -> "Op":
+        """Register spellings that have no attributes."""
+        self.spelled(*overloads)(lambda *_: {})
+        return self
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The positions of a weighted operator's arguments, and the output channel's axis in its weight."""
+
+    input: int = 0
+    weight: int = 1
+    bias: int | None = 2
+    channel_axis: int = 0
+
+
+@dataclass(frozen=True)
+class _Spelling:
+    op: Op
+    reader: Reader
+    when: Callable[[fx.Node], bool] | None
+    roles: Roles | None
+
+
+@dataclass(frozen=True)
+class Call:
+    """One use of an operator. `inputs` are its tensor operands, other than a weight and a bias."""
+
+    node: fx.Node
+    op: Op
+    inputs: tuple[fx.Node, ...]
+    weight: fx.Node | None
+    bias: fx.Node | None
+    roles: Roles | None
+    reader: Reader
+
+    @cached_property
+    def attrs(self) -> Attrs:
+        """The attributes, as the integer graph names them. Needs static shapes, and may raise Unsupported."""
+        return self.reader(self.node, *arguments(self.node))
+
+
+OPS: dict[str, Op] = {}
+_SPELLINGS: dict[Any, list[_Spelling]] = defaultdict(list)
+
+
+def read(node: fx.Node) -> Call | None:
+    """The node as a known operator, or None."""
+    for spelling in _SPELLINGS.get(node.target, ()) if node.op == "call_function" else ():
+        if spelling.when and not spelling.when(node):
+            continue
+        given, roles = arguments(node), spelling.roles
+        if roles:
+            bias = None if roles.bias is None else given[roles.bias]
+            return Call(node, spelling.op, (given[roles.input],), given[roles.weight], bias, roles, spelling.reader)
+        operands: list[fx.Node] = []
+        fx.map_arg(given, operands.append)
+        tensors = tuple(operand for operand in operands if hasattr(operand.meta.get("val"), "shape"))
+        return Call(node, spelling.op, tensors, None, None, None, spelling.reader)
+    return None

@@ -1,0 +1,84 @@
+"""Pools and resizes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import fx
+
+from .nodes import arguments, shape_of
+from .record import Attrs, Layout, Op, Range
+
+aten: Any = torch.ops.aten
+
+AVG_POOL = Op("avg_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
+MAX_POOL = Op("max_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True, monotone=True)
+RESIZE = Op("resize", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
+
+_ADAPTIVE = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
+_POOLS_1D = (aten.avg_pool1d.default, aten.max_pool1d.default)
+
+
+def per_axis(value: int | Sequence[int], axes: int) -> tuple[int, ...]:
+    values = (value,) if isinstance(value, int) else tuple(value)
+    return values * axes if len(values) == 1 else values
+
+
+def _sizes(node: fx.Node, axes: int) -> list[tuple[int, int]]:
+    """The (input, output) size along each of the last axes."""
+    return list(zip(shape_of(node.all_input_nodes[0])[-axes:], shape_of(node)[-axes:], strict=True))
+
+
+def _window(node: fx.Node, kernel: Any, stride: Any, padding: Any) -> Attrs:
+    """The far side gets the padding that the last window reaches, which covers `ceil_mode` too."""
+    axes = 1 if node.target in _POOLS_1D else 2
+    kernel, stride, padding = (per_axis(value, axes) for value in (kernel, stride or kernel, padding))
+    sides = tuple(
+        (before, max(0, (out - 1) * step + size - before - length))
+        for (length, out), size, step, before in zip(_sizes(node, axes), kernel, stride, padding, strict=True)
+    )
+    return {"kernel": kernel, "stride": stride, "padding": sides}
+
+
+@MAX_POOL.spelled(
+    aten.max_pool1d.default, aten.max_pool2d.default, when=lambda node: set(per_axis(arguments(node)[4], 1)) == {1}
+)
+def _max_pool(node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, *_: Any) -> Attrs:
+    return _window(node, kernel, stride, padding)
+
+
+@AVG_POOL.spelled(aten.avg_pool1d.default, aten.avg_pool2d.default, when=lambda node: not any(arguments(node)[6:]))
+def _avg_pool(node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts: bool, *_: Any) -> Attrs:
+    """`zeros` is the part of the padding that the average counts."""
+    attrs = _window(node, kernel, stride, padding)
+    zeros = tuple((before * counts, min(before, after) * counts) for before, after in attrs["padding"])
+    unseen = tuple((p[0] - z[0], p[1] - z[1]) for p, z in zip(attrs["padding"], zeros, strict=True))
+    return attrs | {"padding": unseen, "zeros": zeros}
+
+
+@AVG_POOL.spelled(
+    *_ADAPTIVE, when=lambda node: all(length % out == 0 for length, out in _sizes(node, _ADAPTIVE[node.target]))
+)
+def _adaptive_avg_pool(node: fx.Node, *_: Any) -> Attrs:
+    kernel = tuple(length // out for length, out in _sizes(node, _ADAPTIVE[node.target]))
+    return {"kernel": kernel, "stride": kernel, "padding": ((0, 0),) * len(kernel)}
+
+
+def _factors_are_exact(node: fx.Node) -> bool:
+    """torch samples by the factor that it was given, and the runtimes by the ratio of the sizes."""
+    factors = arguments(node)[-1]
+    return not factors or all(n * f == out for (n, out), f in zip(_sizes(node, len(factors)), factors, strict=True))
+
+
+def _repeats_pixels(node: fx.Node) -> bool:
+    return _factors_are_exact(node) and all(out % n == 0 for n, out in _sizes(node, len(shape_of(node)) - 2))
+
+
+@RESIZE.spelled(aten.upsample_nearest1d.vec, aten.upsample_nearest2d.vec, when=_repeats_pixels)
+def _nearest(*_: Any) -> Attrs:
+    return {"mode": "nearest", "align_corners": False}
+
+
+@RESIZE.spelled(aten.upsample_linear1d.vec, aten.upsample_bilinear2d.vec, when=_factors_are_exact)
+def _bilinear(_: fx.Node, x: Any, size: Any, align_corners: bool, factors: Any) -> Attrs:
+    return {"mode": "bilinear", "align_corners": align_corners}

@@ -1,0 +1,47 @@
+"""The fields of a target file. docs/targets.md describes them for users."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from edgequant._errors import Error
+
+from .precision import Precision
+
+
+@dataclass(frozen=True)
+class Vela:
+    accelerator: str
+    system_config: str
+    memory_mode: str
+    config_file: str | None = None
+    flags: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    summary: str
+    formats: tuple[str, ...]
+    runtime: str | None = None  # What verifies a build and runs it on the host.
+    precisions: tuple[str, ...] = ("a8w8",)
+    # Before calibration:
+    decompose: tuple[str, ...] = ()  # Operators to write in terms of others.
+    # In the Plan:
+    fusions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Operator -> the activations that it absorbs.
+    fixed: Mapping[str, Mapping[str, tuple[float, int]]] = field(default_factory=dict)  # Operator -> type -> parameters.
+    shared_range: tuple[str, ...] = ()  # Operators whose result keeps its input's parameters, beyond the data movers.
+    per_tensor_weights: tuple[str, ...] = ()
+    symmetric_inputs: tuple[str, ...] = ()
+    int8_only: tuple[str, ...] = ()  # Operators that stay at 8 bits inside a 16-bit composite.
+    # On the integer graph:
+    lacks: tuple[str, ...] = ()  # Kernels that the runtime does not have, as "gelu" or "gelu:int16".
+    rewrites: tuple[str, ...] = ()  # The forms that run fastest.
+    tosa: str | None = None
+    vela: Vela | None = None
+
+    def require(self, precision: Precision) -> None:
+        if str(precision) not in self.precisions:
+            raise Error(f"Target {self.name} does not run {precision}. It runs {', '.join(self.precisions)}.")
+
+    def has_kernel(self, operator: str, dtype: str) -> bool:
+        return operator not in self.lacks and f"{operator}:{dtype}" not in self.lacks
