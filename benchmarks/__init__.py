@@ -1,0 +1,1 @@
+"""edgequant beside its peers, on real models. Run `python -m benchmarks --help`."""

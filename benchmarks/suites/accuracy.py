@@ -1,0 +1,43 @@
+"""Accuracy recovery at 8 bits, at 4 bits and within a budget, beside NNCF's `quantize_pt2e`.
+
+edgequant's figures are those of its TFLite files in LiteRT's default delegate, on all evaluation inputs. NNCF writes
+no such file: its figures are simulated in PyTorch, with ExecuTorch's per-channel XNNPACK quantizer, which leaves
+softmax in float. Cycles and flash are Vela's estimates.
+"""
+
+from collections.abc import Iterator
+
+import torch
+
+from benchmarks import manifest, measures
+from benchmarks.case import Built, Case
+from benchmarks.measures import NPU
+from benchmarks.results import Row
+from benchmarks.runners import Runner
+
+WORKLOADS = ("kws", "vww", "resnet18", "efficientnet_lite0")
+BUDGETS = {"efficientnet_lite0": {"flash_kib": 2900, "cycles": 8_600_000}}
+
+
+def run(case: Case) -> Iterator[Row]:
+    peer = case.peer("benchmarks.tools.nncf:simulate")
+    simulated = measures.accuracy(case.workload, torch.load(peer.folder / "outputs.pt"))
+    yield "a8w8", {"Tool": "NNCF, simulated"} | simulated | peer.cost
+    yield "a8w8", {"Tool": "edgequant, `litert`"} | _figures(case, case.ours("litert", effort="default"))
+
+    for effort in ("default", "best"):
+        built = case.ours(NPU, effort=effort, precision="a8w4")
+        yield f"a8w4 in every layer, on {NPU}", {"Effort": effort} | _npu_figures(case, built)
+
+    if budget := BUDGETS.get(case.name):
+        limits = ", ".join(f"{name}={limit:,}" for name, limit in budget.items())
+        yield f"Within a budget, on {NPU}", {"Budget": limits} | _npu_figures(case, case.ours(NPU, budget=budget))
+
+
+def _figures(case: Case, built: Built) -> dict:
+    outputs = Runner(built.folder, "tflite").over(case.workload.evaluation.inputs)
+    return measures.accuracy(case.workload, outputs) | built.cost
+
+
+def _npu_figures(case: Case, built: Built) -> dict:
+    return measures.vela(manifest.file(built.folder, "tflite")) | _figures(case, built)
