@@ -1,5 +1,14 @@
 """Reading quantize and dequantize nodes. Importing this registers their operators with torch."""
 
-from edgequant._quantize.qdq.parser import QDQ, operator_of, parse
+from edgequant._quantize.qdq.parser import QDQ, operator_of, parse, value_of
+from edgequant._quantize.qdq.validation import InvalidValue, validate_quant_scales, validate_quant_zeropoints
 
-__all__ = ["QDQ", "operator_of", "parse"]
+__all__ = [
+    "QDQ",
+    "InvalidValue",
+    "operator_of",
+    "parse",
+    "validate_quant_scales",
+    "validate_quant_zeropoints",
+    "value_of",
+]

@@ -11,7 +11,7 @@ import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed, t
 from torch import fx
 from torchao.quantization.quant_primitives import _get_and_check_qmin_qmax  # Also registers the affine operators.
 
-from edgequant._quantize.qdq.blocks import Blocks
+from edgequant._quantize.qdq.blocks import Blocks, Shape
 
 Granularity = Literal["tensor", "channel", "group", "token"]
 
@@ -79,6 +79,13 @@ def operator_of(node: object) -> Any:
     return wrapped if isinstance(wrapped, torch._ops.OpOverload) else target
 
 
+def value_of(node: fx.Node) -> Any:
+    """The constant that a node fetches, or else the example value recorded on it; None if it has neither."""
+    if node.op == "get_attr" and node.graph.owning_module is not None:
+        return operator.attrgetter(str(node.target))(node.graph.owning_module)
+    return node.meta.get("val")
+
+
 def chooses_qparams(node: object) -> bool:
     op = operator_of(node)
     return getattr(op, "overloadpacket", op) in _CHOOSERS
@@ -119,7 +126,7 @@ def _parse_affine(quantizes: bool, given: dict[str, Any]) -> QDQ:
     qmin, qmax = given.get("quant_min"), given.get("quant_max")
     if qmin is None or qmax is None:
         qmin, qmax = _get_and_check_qmin_qmax(dtype, qmin, qmax)
-    blocks = Blocks.of(given["block_size"], given["input"])
+    blocks = Blocks.of(given["block_size"], _shape_of(given["input"]), _shape_of(scale))
     granularity = _granularity(blocks, _is_dynamic(scale, zero_point))
     return QDQ(
         quantizes,
@@ -143,9 +150,18 @@ def _granularity(blocks: Blocks, dynamic: bool) -> Granularity:
         return "token"
     if blocks.per_tensor:
         return "tensor"
-    if blocks.channel_axis is not None:
-        return "channel"
-    return "token" if blocks.per_token else "group"
+    if blocks.per_token and blocks.channel_axis != 0:
+        return "token"
+    return "group" if blocks.channel_axis is None else "channel"
+
+
+def _shape_of(node: fx.Node) -> Shape | None:
+    """convert_pt2e records no shape on the nodes that it adds, so look at constants and behind Q/DQ nodes too."""
+    value = value_of(node)
+    if isinstance(value, torch.Tensor):
+        return tuple(value.shape)
+    behind = parse(node)
+    return _shape_of(behind.input) if behind else None
 
 
 def _is_dynamic(scale: object, zero_point: object) -> bool:
