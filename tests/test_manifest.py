@@ -9,12 +9,15 @@ from hypothesis import strategies as st
 
 from edgequant import Error
 from edgequant._formats.manifest import Manifest, PortSpec, read_manifest, write_manifest
+from edgequant._formats.pixels import Pixels
 from edgequant._ir import Port, Tensor
 from edgequant._numerics import QParams
 
 IMAGE = PortSpec("x", (1, 2, 3, 4), (0, 2, 3, 1), (1, 12, 2), "int8", 0.5, 3)
 TOKENS = PortSpec("ids [\n1]", (1, 5), (0, 1), (1, 5), "int32", None, None, dynamic_axes=(1,))
-MANIFEST = Manifest("litert", "litert", {"tflite": "model.tflite"}, (IMAGE, TOKENS), (IMAGE,), {"y": [0, None]})
+MANIFEST = Manifest(
+    "litert", "litert", {"tflite": "model.tflite"}, (IMAGE, TOKENS), (IMAGE,), {"y": [0, None]}, Pixels()
+)
 WRITTEN = write_manifest(MANIFEST, {"model.tflite": "00"})
 
 

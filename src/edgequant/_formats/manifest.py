@@ -5,7 +5,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ import numpy as np
 from edgequant._errors import Error
 from edgequant._ir import Port
 from edgequant._numerics import integer_range
+
+from .pixels import Pixels
 
 FORMAT_VERSION = 1
 
@@ -23,7 +25,7 @@ _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 _DTYPES = (*_INTEGERS, "bool", "float16", "float32", "float64")
 # Nothing that could name another folder, on any system.
 _FILE_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
-_SEALED_FIELDS = ("target", "runtime", "files", "inputs", "outputs", "results")
+_FIELDS = ("target", "runtime", "files", "inputs", "outputs", "results", "pixels")
 _DEEPEST_RESULT = 32
 
 
@@ -79,7 +81,10 @@ class PortSpec:
 
 @dataclass(frozen=True)
 class Manifest:
-    """`runtime` runs the build on the host, if anything can. `files` gives each role's file name."""
+    """`runtime` runs the build on the host, if anything can. `files` gives each role's file name.
+
+    `pixels` is how the calibration data was made from pictures, if it was.
+    """
 
     target: str
     runtime: str | None
@@ -87,6 +92,7 @@ class Manifest:
     inputs: tuple[PortSpec, ...]
     outputs: tuple[PortSpec, ...]
     results: Results
+    pixels: Pixels | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON holds them."""
@@ -142,7 +148,7 @@ def read_manifest(content: bytes, source: str) -> tuple[Manifest, dict[str, str]
 
 def _seal(document: dict[str, Any]) -> str:
     """A changed scale or permutation would give wrong numbers silently, so the manifest has a checksum too."""
-    return checksum(json.dumps([document[name] for name in _SEALED_FIELDS], sort_keys=True).encode())
+    return checksum(json.dumps([document[name] for name in _FIELDS], sort_keys=True).encode())
 
 
 def _require(condition: bool, problem: str) -> None:
@@ -151,9 +157,9 @@ def _require(condition: bool, problem: str) -> None:
 
 
 def _manifest(document: dict[str, Any]) -> Manifest:
-    for name in _SEALED_FIELDS:
+    for name in _FIELDS:
         _require(name in document, f"it lacks {name!r}")
-    target, runtime, files, inputs, outputs, results = (document[name] for name in _SEALED_FIELDS)
+    target, runtime, files, inputs, outputs, results, pixels = (document[name] for name in _FIELDS)
     _require(isinstance(target, str), "'target' must be text")
     _require(runtime is None or isinstance(runtime, str), "'runtime' must be text or null")
     _require(isinstance(files, dict), "'files' must map roles to file names")
@@ -161,7 +167,16 @@ def _manifest(document: dict[str, Any]) -> Manifest:
         _require(is_file_name(name), f"{name!r} is not the name of a file inside the build's folder")
     _require(isinstance(inputs, list) and isinstance(outputs, list), "'inputs' and 'outputs' must be lists")
     _check_results(results, len(outputs))
-    return Manifest(target, runtime, files, tuple(map(_port, inputs)), tuple(map(_port, outputs)), results)
+    inputs, outputs = tuple(map(_port, inputs)), tuple(map(_port, outputs))
+    return Manifest(target, runtime, files, inputs, outputs, results, None if pixels is None else _pixels(pixels))
+
+
+def _pixels(entry: Any) -> Pixels:
+    _require(isinstance(entry, dict), "'pixels' must be an object or null")
+    try:
+        return Pixels(*(entry.get(field.name) for field in fields(Pixels)))
+    except Error as error:
+        raise ValueError(str(error).rstrip(".")) from error
 
 
 def _port(entry: Any) -> PortSpec:
