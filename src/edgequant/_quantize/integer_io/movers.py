@@ -55,6 +55,8 @@ class Movers:
         op = getattr(op, "overloadpacket", op)
         if op is torch.ops.aten.dropout:
             return not node.kwargs.get("train", node.args[-1])
+        if op is torch.nn.functional.dropout:
+            return not node.kwargs.get("training", True)
         return op in self._operators
 
 
