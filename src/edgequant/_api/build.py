@@ -77,6 +77,10 @@ def manifest_of(build: Build) -> Manifest:
     return build._manifest
 
 
+def with_manifest(build: Build, manifest: Manifest) -> Build:
+    return Build(manifest, build._contents, build._report)
+
+
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
     """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
     manifest = build._manifest

@@ -1,5 +1,6 @@
 """Calling a build as its model is called: from forward's arguments to the file's inputs, and back."""
 
+import itertools
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -19,28 +20,27 @@ def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, An
     """One array for each input. Keywords and the keys of dicts find theirs by name, and the rest go in order."""
     names = [port.name for port in ports]
     named: dict[str, Any] = {}
-    unnamed = []
     for keyword, value in kwargs.items():
         for path, leaf in _leaves(value, (keyword,)):
-            matches = [name for name in names if name == _label(path)] or [
-                name for name in names if _plain(name) == _plain(_label(path))
-            ]
-            if not matches:
+            name = _label(path) if _label(path) in names else _name_by_keys(path, names, whole=True)
+            if name is None:
                 raise Error(f"The build has no input {_label(path)!r}: it takes {names}.{suggest(keyword, names)}")
-            named[matches[0]] = leaf
-    for value in args:
-        for path, leaf in _leaves(value, ()):
-            if name := _name_by_keys(path, [name for name in names if name not in named]):
-                named[name] = leaf
-            else:
-                unnamed.append(leaf)
-    rest = [name for name in names if name not in named]
-    if len(rest) != len(unnamed):
+            named[name] = leaf
+    positional = [list(_leaves(value, ())) for value in args]
+    if (given := len(named) + sum(map(len, positional))) != len(names):
         raise Error(
-            f"The build takes {len(names)} tensor(s), {names}, and was given {len(named) + len(unnamed)}. "
+            f"The build takes {len(names)} tensor(s), {names}, and was given {given}. "
             "Pass each once, and leave out arguments that are not tensors: compiling fixed their values."
         )
-    named.update(zip(rest, unnamed, strict=True))
+    waiting = iter(names)
+    for leaves in positional:
+        # An argument's tensors are the next inputs, but a dict may hold its keys in another order than it did.
+        mine = list(itertools.islice(waiting, len(leaves)))
+        if twice := [name for name in mine if name in named]:
+            raise Error(f"Input {twice[0]!r} is given both by position and by name. The build takes {names}.")
+        by_keys = [_name_by_keys(path, mine, whole=False) for path, _ in leaves]
+        order = by_keys if set(by_keys) == set(mine) else mine
+        named |= {str(name): leaf for name, (_, leaf) in zip(order, leaves, strict=True)}
     return [_as_array(named[port.name], port) for port in ports]
 
 
@@ -101,12 +101,12 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]+", "_", name).strip("_").lower()
 
 
-def _name_by_keys(path: tuple[str | int, ...], names: list[str]) -> str | None:
-    """The input that an entry of a positional dict is for: key `b` of argument `a` is the input `a_b`, or else `b`."""
-    if not any(isinstance(part, str) for part in path):
-        return None
+def _name_by_keys(path: tuple[str | int, ...], names: list[str], *, whole: bool) -> str | None:
+    """Key `b` of argument `a` is the input `a_b`. A path that is not `whole` lacks the argument's name."""
     ending = f"_{_plain(_label(path))}"
-    return min((name for name in names if f"_{_plain(name)}".endswith(ending)), key=len, default=None)
+    spelled = {name: f"_{_plain(name)}" for name in names}
+    matches = (name for name in names if (spelled[name] == ending if whole else spelled[name].endswith(ending)))
+    return min(matches, key=len, default=None)
 
 
 def _as_array(value: Any, port: PortSpec) -> np.ndarray:

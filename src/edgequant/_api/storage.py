@@ -49,6 +49,14 @@ def write_build(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) ->
         ) from error
 
 
+def check_destination(folder: Path) -> None:
+    """Refuse now, before long work, a folder that saving is sure to refuse."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not (os.access(nearest, os.R_OK | os.W_OK | os.X_OK) and nearest.is_dir()):
+        raise Error(f"Cannot save to {folder}: {nearest} is not a folder that can be written to. Choose another.")
+    _refuse_foreign_files(folder, {})
+
+
 def read_build(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
     """The manifest, and by name the files that it lists and the report, each checked against its checksum."""
     try:

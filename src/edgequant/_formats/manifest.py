@@ -83,7 +83,7 @@ class PortSpec:
 class Manifest:
     """`runtime` runs the build on the host, if anything can. `files` gives each role's file name.
 
-    `pixels` is how the calibration data was made from pictures, if it was.
+    `pixels` is how a picture becomes the input, where that is known.
     """
 
     target: str

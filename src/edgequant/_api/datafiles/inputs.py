@@ -6,6 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from edgequant._formats.manifest import PortSpec
+
 Sample = tuple[np.ndarray, ...]
 
 
@@ -16,6 +18,12 @@ class Input:
     name: str
     shape: tuple[int, ...]
     dtype: str = "float32"
+
+    @classmethod
+    def of(cls, port: PortSpec) -> "Input":
+        """What a build takes. Integers are read at full width, so that the build can refuse one that does not fit."""
+        real = port.scale is not None or port.dtype.startswith("float")
+        return cls(port.name, port.model_shape, "float32" if real else "bool" if port.dtype == "bool" else "int64")
 
 
 @dataclass(frozen=True)

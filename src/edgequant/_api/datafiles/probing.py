@@ -32,7 +32,7 @@ def inputs_of(
     import torch
 
     if isinstance(model, torch.export.ExportedProgram):
-        return _exported_inputs(model)
+        return _exported_inputs(model, shapes)
     if example_inputs is not None:
         names = _argument_names(model, len(example_inputs))
         return tuple(_like(name, example) for name, example in zip(names, example_inputs, strict=True))
@@ -71,12 +71,23 @@ def inputs_of(
     raise Error(f"The model does not run on the samples of {path}: {failures[0]}. {advice}")
 
 
-def _exported_inputs(program: Any) -> tuple[Input, ...]:
+def _exported_inputs(program: Any, shapes: Sequence[Shape]) -> tuple[Input, ...]:
     import torch
 
     values = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     names = [name for name in program.graph_signature.user_inputs if isinstance(values.get(name), torch.Tensor)]
-    return tuple(_like(name, values[name]) for name in names)
+    inputs = tuple(_like(name, values[name]) for name in names)
+    if not shapes:
+        return inputs
+    if list(map(len, shapes)) != [len(each.shape) for each in inputs] or any(
+        isinstance(exported, int) and exported != size
+        for name, shape in zip(names, shapes, strict=True)
+        for exported, size in zip(values[name].shape, shape, strict=True)
+    ):
+        raise Error(
+            f"Exporting fixed the model's inputs as {_describe(inputs)}. Leave out --input-shape, or export it again."
+        )
+    return tuple(Input(each.name, shape, each.dtype) for each, shape in zip(inputs, shapes, strict=True))
 
 
 def _like(name: str, tensor: Any) -> Input:

@@ -32,6 +32,10 @@ class Samples:
     batch_size: int
     pixels: Pixels | None
 
+    @property
+    def holds_images(self) -> bool:
+        return is_image(self.files[0].path)
+
     def __len__(self) -> int:
         return math.ceil(self.count / self.batch_size)
 
@@ -39,6 +43,10 @@ class Samples:
         samples = self._each()
         while batch := list(itertools.islice(samples, self.batch_size)):
             yield batch[0] if len(batch) == 1 else tuple(map(np.concatenate, zip(*batch, strict=True)))
+
+    def example(self, inputs: Sequence[Input]) -> Sample:
+        """One call's arguments: the first samples, repeated if there are too few."""
+        return tuple(np.resize(array, wanted.shape) for array, wanted in zip(next(iter(self)), inputs, strict=True))
 
     def names(self) -> list[str]:
         """Where each sample is from."""

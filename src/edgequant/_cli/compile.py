@@ -1,0 +1,84 @@
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import edgequant
+
+from . import options
+from .console import show, show_json, working
+from .models import load_model, with_classes
+
+
+def compile(
+    model: options.Model,
+    calibration: Annotated[
+        Path,
+        typer.Option("--calibration", "-c", metavar="DATA", help="A .npy, a .npz, or a folder of images or arrays."),
+    ],
+    out: options.Out,
+    target: options.Target = "litert",
+    input_shape: options.InputShapes = None,
+    precision: options.Precision = "a8w8",
+    override: options.Overrides = None,
+    effort: Annotated[
+        str, typer.Option(metavar="fast|default|best", help="How much work goes into accuracy.")
+    ] = "default",
+    io: Annotated[
+        str | None, typer.Option(metavar="integer|uint8|float", help="The type of the file's inputs and outputs.")
+    ] = None,
+    layout: Annotated[
+        str, typer.Option(metavar="auto|model", help="'model' keeps PyTorch's order of axes in inputs and outputs.")
+    ] = "auto",
+    device: Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where calibration runs.")] = None,
+    keys: options.Keys = None,
+    limit: options.Limit = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    white: options.White = None,
+    resize: options.Resize = None,
+    as_json: options.Json = False,
+) -> None:
+    """Quantize a model, verify its file in the real runtime, and save the build."""
+    with working(as_json):
+        from edgequant._api.build import manifest_of, with_manifest
+        from edgequant._api.datafiles import find_files, inputs_of
+        from edgequant._api.storage import check_destination
+        from edgequant._targets import Precision, load_target
+
+        # What is quick to check comes before the model, whose loading takes seconds.
+        shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
+        pixel_options = options.parse_pixels(mean, std, white, resize)
+        load_target(target).require(Precision.parse(precision))
+        check_destination(out)
+        find_files(calibration)
+
+        loaded = load_model(model)
+        import torch
+
+        inputs = inputs_of(
+            loaded.model,
+            calibration,
+            example_inputs=None if shapes else loaded.example_inputs,
+            shapes=shapes or loaded.shapes,
+            keys=keys or (),
+        )
+        samples = options.open_data(calibration, inputs, loaded.pixels, pixel_options, keys, limit)
+        build = edgequant.compile(
+            loaded.model,
+            samples,
+            target,
+            example_inputs=tuple(map(torch.from_numpy, samples.example(inputs))),
+            precision=precision,
+            overrides=with_classes(overrides, loaded.model),
+            effort=effort,
+            layout=layout,
+            **{name: value for name, value in (("io", io), ("device", device)) if value is not None},
+        )
+        manifest = replace(manifest_of(build), pixels=samples.pixels or loaded.pixels)
+        with_manifest(build, manifest).save(out)
+    if as_json:
+        show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
+    else:
+        show(f"{build.report}\n\nSaved in {out}: {', '.join(manifest.files.values())}")

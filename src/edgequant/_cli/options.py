@@ -1,0 +1,117 @@
+"""Arguments and options that several commands take, and their meanings."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from edgequant._errors import Error
+from edgequant._formats.pixels import Pixels
+
+if TYPE_CHECKING:
+    from edgequant._api.datafiles import Input, Samples
+
+
+def _data_option(*names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Reading data", show_default=False)
+
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="A .pt2 file, package.module:factory, file.py:factory or timm:NAME. Loading it can run its code.",
+    ),
+]
+Target = Annotated[
+    str, typer.Option("--target", "-t", help="A name from 'edgequant targets', a TOSA spec string or a target file.")
+]
+InputShapes = Annotated[
+    list[str] | None,
+    typer.Option("--input-shape", metavar="1,3,96,96", help="The shape to deploy, batch axis included. One an input."),
+]
+Precision = Annotated[
+    str, typer.Option(help="Activation and weight bits, such as a16w8 or a8w4. 'edgequant targets' lists them.")
+]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--override",
+        metavar="NAME=PRECISION",
+        help="Another precision, or float, for a module's name, a glob or a class's name. Repeatable.",
+    ),
+]
+Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to save the build in.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
+
+Keys = Annotated[
+    list[str] | None, _data_option("--array", metavar="KEY", help="The array of a .npz to read. One an input.")
+]
+Limit = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Read at most N samples, evenly spread.", rich_help_panel="Reading data"),
+]
+Mean = Annotated[str | None, _data_option(metavar="R,G,B", help="Subtracted from pixels. One value serves for all.")]
+Std = Annotated[str | None, _data_option(metavar="R,G,B", help="Then divides them.")]
+White = Annotated[float | None, _data_option(metavar="1|255", help="A white pixel's value before the mean and std.")]
+Resize = Annotated[str | None, _data_option(metavar="stretch|crop", help="How an image takes the input's size.")]
+
+
+def parse_shapes(texts: list[str] | None) -> list[tuple[int, ...]]:
+    shapes = []
+    for text in texts or []:
+        sizes = re.split(r"\s*[,x\s]\s*", text.strip("()[], "))
+        if not all(size.isdecimal() and len(size) < 10 and int(size) > 0 for size in sizes):
+            raise Error(f"--input-shape {text} is not a shape. Give positive sizes with commas, such as 1,3,96,96.")
+        shapes.append(tuple(map(int, sizes)))
+    return shapes
+
+
+def parse_overrides(texts: list[str] | None) -> dict[str, str | None]:
+    overrides = {}
+    for text in texts or []:
+        name, _, precision = (part.strip() for part in text.rpartition("="))
+        if not (name and precision):
+            raise Error(f"--override {text} is not NAME=PRECISION. Give, for example, 'head=a16w8' or 'head.*=float'.")
+        overrides[name] = None if precision == "float" else precision
+    return overrides
+
+
+def parse_pixels(mean: str | None, std: str | None, white: float | None, resize: str | None) -> dict[str, Any]:
+    """The fields of `Pixels` that the user set."""
+    fields = {"mean": _numbers("--mean", mean), "std": _numbers("--std", std), "white": white, "resize": resize}
+    chosen: dict[str, Any] = {name: value for name, value in fields.items() if value is not None}
+    Pixels(**chosen)  # A bad value is refused before any slow import.
+    return chosen
+
+
+def open_data(
+    path: Path,
+    inputs: Sequence["Input"],
+    usual: Pixels | None,
+    chosen: dict[str, Any],
+    keys: list[str] | None,
+    limit: int | None,
+) -> "Samples":
+    """The samples, with the user's `chosen` pixel options over the model's `usual` ones."""
+    from edgequant._api.datafiles import read_samples
+
+    pixels = replace(usual or Pixels(), **chosen) if chosen else usual
+    samples = read_samples(path, inputs, pixels=pixels, keys=keys or (), limit=limit)
+    if "resize" in chosen and not samples.holds_images:
+        raise Error(f"--resize is for image files, and {path} holds arrays, which are never resized. Leave it out.")
+    if chosen and samples.pixels is None:
+        raise Error(
+            f"--{next(iter(chosen))} is for pixels, and {path} holds arrays that are taken as they are. Leave it out."
+        )
+    return samples
+
+
+def _numbers(option: str, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, text.strip("()[]").replace(",", " ").split()))
+    except ValueError:
+        raise Error(f"{option} {text} is not a list of numbers. Give, for example, 0.485,0.456,0.406.") from None

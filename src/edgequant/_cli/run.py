@@ -1,0 +1,110 @@
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from edgequant._errors import Error
+from edgequant._progress import step
+
+from . import options
+from .console import show, show_json, working
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from edgequant._api.build import Build
+    from edgequant._api.datafiles import Samples
+
+_MOST_VALUES_SHOWN = 6
+
+
+def run(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A saved build.")],
+    data: Annotated[Path, typer.Argument(metavar="INPUT", help="A .npy, a .npz, an image, or a folder of them.")],
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", metavar="FILE.npz", help="Save the outputs in this new file instead.")
+    ] = None,
+    keys: options.Keys = None,
+    limit: options.Limit = None,
+    mean: options.Mean = None,
+    std: options.Std = None,
+    white: options.White = None,
+    resize: options.Resize = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a saved build's file in the real runtime. Images are prepared as they were for calibration."""
+    with working(as_json):
+        from edgequant._api.build import load, manifest_of
+        from edgequant._api.datafiles import Input
+
+        pixel_options = options.parse_pixels(mean, std, white, resize)
+        if out and (out.exists() or out.suffix != ".npz" or not out.parent.is_dir()):
+            raise Error(f"--out {out} must name a new .npz file in a folder that exists.")
+        build = load(folder)
+        manifest = manifest_of(build)
+        inputs = [Input.of(port) for port in manifest.inputs]
+        samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit)
+        if samples.holds_images and not (manifest.pixels or pixel_options):
+            raise Error(
+                f"The build in {folder} does not record how images are prepared for it. "
+                "Give the --mean and --std of training, or --white 1 for plain values from 0 to 1."
+            )
+        names = [port.name for port in manifest.outputs]
+        results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in _results(build, samples)]
+        if out:
+            _save(out, [outputs for _, outputs in results])
+    if out and as_json:
+        show_json({"file": str(out), "inputs": [source for source, _ in results]})
+    elif out:
+        show(f"Saved {', '.join(names)} for {len(results)} sample(s) in {out}")
+    elif as_json:
+        show_json(
+            [{"input": s, "outputs": {name: a.tolist() for name, a in outputs.items()}} for s, outputs in results]
+        )
+    else:
+        for source, outputs in results:
+            show("  ".join([source, *(f"{name}: {_summary(array)}" for name, array in outputs.items())]))
+
+
+def _results(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np.ndarray"]]]:
+    """Each sample's source and outputs; or each call's, where the outputs have no batch axis."""
+    from edgequant._api.build import manifest_of, run_arrays
+
+    manifest, sources = manifest_of(build), samples.names()
+    batch = manifest.inputs[0].model_shape[0] if samples.batch_size > 1 else 1
+    batched = all(port.model_shape[:1] == (batch,) for port in manifest.outputs)
+    with step(f"Running in {manifest.runtime}", len(sources)) as advance:
+        for index, arrays in enumerate(replace(samples, batch_size=batch)):
+            outputs, these = run_arrays(build, arrays, {}), sources[index * batch : (index + 1) * batch]
+            if batched:
+                yield from ((source, [output[row] for output in outputs]) for row, source in enumerate(these))
+            else:
+                yield these[0], outputs
+            advance(len(these))
+
+
+def _summary(array: "np.ndarray") -> str:
+    values = array.ravel().astype(float)
+    if values.size <= _MOST_VALUES_SHOWN:
+        return ", ".join(f"{value:.4g}" for value in values) if array.dtype.kind == "f" else str(array.tolist())
+    if array.squeeze().ndim == 1 and array.dtype.kind == "f":
+        largest = (-values).argsort(kind="stable")[:3]
+        return "largest " + ", ".join(f"[{index}] {values[index]:.4g}" for index in largest)
+    return f"shape {list(array.shape)}, from {values.min():.4g} to {values.max():.4g}"
+
+
+def _save(path: Path, results: list[dict[str, "np.ndarray"]]) -> None:
+    import zipfile
+
+    import numpy as np
+
+    try:
+        # numpy.savez would mistake an output named "file" for its own argument.
+        with zipfile.ZipFile(path, "x") as archive:
+            for name in results[0]:
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, np.stack([outputs[name] for outputs in results]))
+    except OSError as error:
+        raise Error(f"Could not write {path}: {error}. Free some space or choose another path.") from error
