@@ -3,19 +3,19 @@
 import json
 import pkgutil
 from collections.abc import Iterator
-from importlib import import_module
 from itertools import cycle, islice
 
 import torch
 
 import edgequant as eq
 from benchmarks.job import Job
+from edgequant import compile as compile_model
 
-# What a compile would import on first use, by the start of the target's name. No tool's imports are on the clock.
+# What a compile would import on first use, by the start of the target's name.
 EXIR = ("executorch.exir", "executorch.runtime", "executorch.kernels.quantized")
 TOSA = ("tosa_serializer", "tosa_reference_model")
 LATE_IMPORTS = {
-    "": ("torch._dynamo", "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"),
+    "": ("ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"),
     "tflite-micro": ("tflite_micro",),
     "tosa": TOSA,
     "ethos-u": (*TOSA, *EXIR),
@@ -26,25 +26,18 @@ STREAMED_BATCH = 10
 
 def build(job: Job, target: str, streamed: int | None = None, budget: dict | None = None, **options: str) -> None:
     """Leaves the saved build, and the report's figures in figures.json."""
-    import_ahead(target)
     workload = job.workload()
     calibration = _stream(workload.calibration, streamed) if streamed else workload.calibration
     limits = {"budget": eq.Budget(**budget)} if budget else {}
-    with job.measured():
-        result = eq.compile(workload.model, calibration, target, **limits, **options)
+    with job.measured(*late_imports(target)):
+        result = compile_model(workload.model, calibration, target, **limits, **options)
         result.save(job.folder)
     (job.folder / "figures.json").write_text(json.dumps(result.report.to_dict()))
 
 
-def import_ahead(target: str) -> None:
-    for module in pkgutil.iter_modules(eq.__path__, "edgequant."):
-        if module.ispkg:
-            import_module(module.name)
-    eq.compile  # noqa: B018  (public names load on first use)
-    for prefix, modules in LATE_IMPORTS.items():
-        if target.startswith(prefix):
-            for name in modules:
-                import_module(name)
+def late_imports(target: str) -> list[str]:
+    own = [module.name for module in pkgutil.iter_modules(eq.__path__, "edgequant.") if module.ispkg]
+    return own + [name for prefix, names in LATE_IMPORTS.items() if target.startswith(prefix) for name in names]
 
 
 def _stream(samples: torch.Tensor, count: int) -> Iterator[torch.Tensor]:

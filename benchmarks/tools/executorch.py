@@ -1,7 +1,6 @@
 """ExecuTorch's documented int8 flows: its quantizer for the backend, torchao's PT2E steps, then its partitioner."""
 
 import torch
-import torch._dynamo
 from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
 from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config
 from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
