@@ -54,6 +54,7 @@ def test_arguments_find_their_inputs(names, args, kwargs):
         ((A, B), {"mask": B}, "given 3"),
         ((B,), {"image": A}, "'image' is given both"),
         ((A,), {"musk": B}, "no input 'musk'.*Did you mean 'mask'"),
+        (({"musk": B, "image": A},), {}, "keys .* do not name the inputs"),
         ((A, "text"), {}, "'mask' must be a tensor"),
         ((A, B * np.nan), {}, "'mask' holds NaN"),
     ],

@@ -38,8 +38,13 @@ def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, An
         mine = list(itertools.islice(waiting, len(leaves)))
         if twice := [name for name in mine if name in named]:
             raise Error(f"Input {twice[0]!r} is given both by position and by name. The build takes {names}.")
-        by_keys = [_name_by_keys(path, mine, whole=False) for path, _ in leaves]
-        order = by_keys if set(by_keys) == set(mine) else mine
+        keyed = len(leaves) > 1 and any(isinstance(part, str) for path, _ in leaves for part in path)
+        order = [
+            _name_by_keys(path, mine, whole=False) if keyed else n for (path, _), n in zip(leaves, mine, strict=True)
+        ]
+        if set(order) != set(mine):
+            keys = [_label(path) for path, _ in leaves]
+            raise Error(f"The keys {keys} do not name the inputs {mine}. Correct them, or pass a tuple in that order.")
         named |= {str(name): leaf for name, (_, leaf) in zip(order, leaves, strict=True)}
     return [_as_array(named[port.name], port) for port in ports]
 
@@ -98,7 +103,7 @@ def _label(path: tuple[str | int, ...]) -> str:
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\W_]+", "_", name).strip("_").lower()
+    return re.sub(r"[^a-z0-9]+", "_", name.lower()).strip("_")
 
 
 def _name_by_keys(path: tuple[str | int, ...], names: list[str], *, whole: bool) -> str | None:

@@ -55,8 +55,6 @@ def compile(
         find_files(calibration)
 
         loaded = load_model(model)
-        import torch
-
         inputs = inputs_of(
             loaded.model,
             calibration,
@@ -69,7 +67,7 @@ def compile(
             loaded.model,
             samples,
             target,
-            example_inputs=tuple(map(torch.from_numpy, samples.example(inputs))),
+            example_inputs=None if loaded.is_exported and not shapes else samples.example(inputs),
             precision=precision,
             overrides=with_classes(overrides, loaded.model),
             effort=effort,

@@ -33,6 +33,12 @@ class LoadedModel:
     shapes: tuple[tuple[int, ...], ...] = ()
     pixels: Pixels | None = None
 
+    @property
+    def is_exported(self) -> bool:
+        import torch
+
+        return isinstance(self.model, torch.export.ExportedProgram)
+
 
 def load_model(source: str) -> LoadedModel:
     with step("Loading the model"):

@@ -27,8 +27,9 @@ def image_file(path: Path, inputs: Sequence[Input], pixels: Pixels) -> DataFile:
     channel_axis = channel_axis_of(wanted)
     height, width = (size for axis, size in enumerate(wanted.shape) if axis not in (0, channel_axis))
     grey = channel_axis is None or wanted.shape[channel_axis] == 1
-    with _opened(path):  # Refuse a bad header now, before any work is done.
-        pass
+    # Refuse a bad header, or statistics that do not fit the input, before any work is done.
+    with _opened(path):
+        normalized(np.zeros((1,) * len(wanted.shape)), 255, wanted, pixels)
 
     def read() -> Iterator[Sample]:
         with _opened(path) as image:

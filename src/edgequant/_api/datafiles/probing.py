@@ -1,6 +1,5 @@
 """A model's inputs. Where nothing states their shapes, the model is tried on each way of reading the data."""
 
-import copy
 import inspect
 import itertools
 import os
@@ -31,8 +30,11 @@ def inputs_of(
     """The inputs of a module or an exported program: as `example_inputs` or `shapes` say, or as the data suggests."""
     import torch
 
+    from edgequant._capture.export import runnable
+
     if isinstance(model, torch.export.ExportedProgram):
         return _exported_inputs(model, shapes)
+    model = runnable(model)
     if example_inputs is not None:
         names = _argument_names(model, len(example_inputs))
         return tuple(_like(name, example) for name, example in zip(names, example_inputs, strict=True))
@@ -48,8 +50,6 @@ def inputs_of(
         readings = [shapes] if shapes else list(dict.fromkeys(zip(*each, strict=True)))
         dtypes = [_dtypes(array) for array in arrays]
         first_is_usual = len(files) == 1  # One file is a stack. In a folder, a file is as likely to be one sample.
-    if any(module.training for module in model.modules()):
-        model = copy.deepcopy(model).eval()
     accepted: dict[tuple[Shape, ...], tuple[Input, ...]] = {}  # By their shapes without the axes of size 1.
     failures = []
     for reading in readings:
@@ -145,11 +145,11 @@ def _describe(inputs: Sequence[Input]) -> str:
 def _failure(model: Any, inputs: Sequence[Input]) -> str | None:
     import torch
 
-    weights = next((weights for weights in model.parameters() if weights.is_floating_point()), torch.zeros(0))
+    from edgequant._capture.export import evaluating
+
     try:
-        with torch.no_grad():
-            dtypes = [weights.dtype if each.dtype == "float32" else getattr(torch, each.dtype) for each in inputs]
-            model(*(weights.new_zeros(each.shape, dtype=dtype) for each, dtype in zip(inputs, dtypes, strict=True)))
+        with evaluating(model):
+            model(*(torch.zeros(each.shape, dtype=getattr(torch, each.dtype)) for each in inputs))
     except Exception as error:  # It is the user's code.
         return f"given {_describe(inputs)}, it raised {type(error).__name__}: {str(error).strip().rstrip('.')}"
     return None
