@@ -1,0 +1,187 @@
+"""Rewrites that leave only nodes which TOSA has an operator for. Each keeps its node's result tensor."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._numerics import ChannelQParams, QParams
+
+# The longest list of tensors at level 8k.
+_CONCAT_INPUTS = 64
+# The tallest and the largest kernel that every Ethos-U runs in one piece.
+_KERNEL_HEIGHT, _KERNEL_AREA = 64, 4096
+_UNPADDED = ((0, 0), (0, 0))
+
+
+def legalize(graph: Graph) -> Graph:
+    return rewrite(
+        graph,
+        linear_as_conv,
+        spatial_reduction_as_window,
+        split_groups,
+        fit_windows_exactly,
+        crop_after_conv_transpose,
+        matmul_in_three_axes,
+        slice_without_steps,
+        split_long_concat,
+        uint8_through_int8,
+    )
+
+
+def linear_as_conv(b: Builder, node: Node) -> Tensor | None:
+    if node.kind != "linear":
+        return None
+    x, weight, bias = node.inputs
+    (outputs, inputs), rows = weight.shape, math.prod(x.shape[:-1])
+    # The rows become the pixels of one image: an NPU runs a batch one image at a time.
+    width = math.gcd(rows, 8)
+    image = (1, rows // width, width)
+    operands = [b.reshape(x, (*image, inputs)), b.reshape(weight, (outputs, 1, 1, inputs)), bias]
+    attrs = node.attrs | {"stride": (1, 1), "dilation": (1, 1), "padding": _UNPADDED, "groups": 1}
+    result = b.add("conv", operands, node.output.like((*image, outputs)), **attrs)
+    return b.reshape(result, node.output.shape, node.output)
+
+
+def spatial_reduction_as_window(b: Builder, node: Node) -> Tensor | None:
+    """REDUCE_SUM needs the whole input in int32, and an NPU has to transpose it too. A window needs neither."""
+    if node.kind not in ("mean", "sum") or not node.output.qparams:
+        return None
+    (x,), axes = node.inputs, node.attrs["axes"]
+    if x.rank != 4 or not set(axes) <= {1, 2}:
+        return None
+    height, width = (x.shape[axis] if axis in axes else 1 for axis in (1, 2))
+    if height > _KERNEL_HEIGHT or height * width > _KERNEL_AREA:
+        return None
+    if node.kind == "mean" and x.qparams == node.output.qparams:
+        return b.add("avg_pool", [x], node.output, kernel=(height, width), stride=(1, 1), padding=_UNPADDED)
+    channels, scale = x.shape[3], 1 / (height * width) if node.kind == "mean" else 1.0
+    ones = b.constant(np.ones((channels, height, width, 1)), "int8", QParams(scale, 0, "int8", -1, 1))
+    bias = b.constant(np.zeros(channels), "int32" if x.dtype == "int8" else "int64")
+    attrs = {"stride": (1, 1), "dilation": (1, 1), "padding": _UNPADDED, "groups": channels}
+    return b.add("conv", [x, ones, bias], node.output, **attrs)
+
+
+def split_groups(b: Builder, node: Node) -> Tensor | None:
+    if node.kind != "conv" or node.attrs["groups"] in (1, node.inputs[0].shape[3]):
+        return None
+    (x, weight, bias), groups = node.inputs, node.attrs["groups"]
+    inputs, outputs = x.shape[3] // groups, weight.shape[0] // groups
+    parts = []
+    for group in range(groups):
+        rows = slice(group * outputs, (group + 1) * outputs)
+        channels = b.slice(x, {3: range(group * inputs, (group + 1) * inputs)})
+        result = node.output.like((*node.output.shape[:3], outputs))
+        parts.append(b.put(node.but(channels, _rows(weight, rows), _rows(bias, rows), output=result, groups=1)))
+    return b.concat(parts, 3, node.output)
+
+
+def _rows(constant: Tensor, rows: slice) -> Tensor:
+    qparams = constant.qparams
+    if isinstance(qparams, ChannelQParams):
+        qparams = replace(qparams, scales=qparams.scales[rows])
+    return constant.holding(constant.values[rows], qparams=qparams)
+
+
+def fit_windows_exactly(b: Builder, node: Node) -> Tensor | None:
+    """TOSA wants the last window to end where the padded input does: drop the padding and pixels that none reads."""
+    if node.kind not in ("conv", "avg_pool", "max_pool"):
+        return None
+    x, *constants = node.inputs
+    kernel = constants[0].shape[1:3] if constants else node.attrs["kernel"]
+    dilation = node.attrs.get("dilation", (1, 1))
+    strides, padding, kept = [], [], {}
+    for i, axis in enumerate((1, 2)):
+        before, windows = node.attrs["padding"][i][0], node.output.shape[axis]
+        strides.append(node.attrs["stride"][i] if windows > 1 else 1)
+        end = (windows - 1) * strides[i] + (kernel[i] - 1) * dilation[i] + 1 - before
+        if end <= 0:  # Every window lies in the padding.
+            padded = b.pad(x, dict(zip((1, 2), node.attrs["padding"], strict=True)))
+            return b.put(node.but(padded, *constants, padding=_UNPADDED))
+        padding.append((before, max(end - x.shape[axis], 0)))
+        kept[axis] = range(min(end, x.shape[axis]))
+    cropped = b.slice(x, kept)
+    if (
+        cropped is x
+        and np.array_equal(strides, node.attrs["stride"])
+        and np.array_equal(padding, node.attrs["padding"])
+    ):
+        return None
+    return b.put(node.but(cropped, *constants, stride=tuple(strides), padding=tuple(padding)))
+
+
+def crop_after_conv_transpose(b: Builder, node: Node) -> Tensor | None:
+    """TOSA's own cropping must be less than a kernel."""
+    if node.kind != "conv_transpose":
+        return None
+    padding = np.array(node.attrs["padding"])
+    excess = np.maximum(padding - np.array(node.inputs[1].shape[1:3])[:, None] + 1, 0)
+    if not excess.any():
+        return None
+    (top, bottom), (left, right) = excess.tolist()
+    batch, height, width, channels = node.output.shape
+    larger = node.output.like((batch, top + height + bottom, left + width + right, channels))
+    b.put(node.but(output=larger, padding=tuple(map(tuple, (padding - excess).tolist()))))
+    return b.slice(larger, {1: range(top, top + height), 2: range(left, left + width)}, node.output)
+
+
+def matmul_in_three_axes(b: Builder, node: Node) -> Tensor | None:
+    """MATMUL has one batch axis, which does not broadcast."""
+    if node.kind != "matmul":
+        return None
+    left, right = node.inputs
+    if left.rank == 3 and left.shape[0] == right.shape[0]:
+        return None
+    *batch, rows, columns = node.output.shape
+    depth, count = left.shape[-1], math.prod(batch)
+    if right.size == depth * columns:
+        count, rows = 1, count * rows
+    else:
+        left, right = (_broadcast(b, x, (*batch, *x.shape[-2:])) for x in (left, right))
+    operands = b.reshape(left, (count, rows, depth)), b.reshape(right, (count, depth, columns))
+    result = b.put(node.but(*operands, output=node.output.like((count, rows, columns))))
+    return b.reshape(result, node.output.shape, node.output)
+
+
+def _broadcast(b: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
+    return x if x.shape == shape else b.add("broadcast", [x], x.like(shape))
+
+
+def slice_without_steps(b: Builder, node: Node) -> Tensor | None:
+    """Fold one axis into rows as long as the step, and keep one column."""
+    if node.kind != "slice":
+        return None
+    (x,), ranges = node.inputs, dict(enumerate(node.attrs["ranges"]))
+    axis = next((axis for axis, kept in ranges.items() if kept.step > 1 and len(kept) > 1), None)
+    if axis is None:
+        return None
+    kept = ranges.pop(axis)
+    span = len(kept) * kept.step
+    x = b.pad(x, {axis: (0, max(span - x.shape[axis], 0))})
+    start = min(kept.start, x.shape[axis] - span)
+    x = b.slice(x, {axis: range(start, start + span)})
+    before, after = x.shape[:axis], x.shape[axis + 1 :]
+    rows = b.reshape(x, (math.prod(before), len(kept), kept.step, math.prod(after)))
+    column = b.slice(rows, {2: range(kept.start - start, kept.start - start + 1)})
+    return b.slice(b.reshape(column, (*before, len(kept), *after)), ranges, node.output)
+
+
+def split_long_concat(b: Builder, node: Node) -> Tensor | None:
+    if node.kind != "concat" or len(node.inputs) <= _CONCAT_INPUTS:
+        return None
+    axis, starts = node.attrs["axis"], range(0, len(node.inputs), _CONCAT_INPUTS)
+    return b.concat([b.concat(node.inputs[i : i + _CONCAT_INPUTS], axis) for i in starts], axis, node.output)
+
+
+def uint8_through_int8(b: Builder, node: Node) -> Tensor | None:
+    """Only a RESCALE knows of unsigned numbers, so that is all that is left to touch them."""
+    if node.kind != "convert":
+        return None
+    (x,), result = node.inputs, node.output
+    unsigned, other = (x, result) if x.dtype == "uint8" else (result, x)
+    if unsigned.dtype != "uint8":
+        return None
+    q = unsigned.q
+    signed = QParams(q.scale, q.zero_point - 128, "int8", q.qmin - 128, q.qmax - 128)
+    return None if other.qparams == signed else b.add("convert", [b.convert(x, signed)], result)
