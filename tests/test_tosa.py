@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+import tosa_reference_model as reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from tosa_graphs import RELU, Net, qparams, spec
 
 from edgequant._formats.tosa import write
 from edgequant._ir.kinds import KINDS
 from edgequant._numerics import QParams
-
-reference = pytest.importorskip("tosa_reference_model")
 
 SAME = ((1, 1), (1, 1))
 # The least that each type needs, so that the writer's own check shows that it used no more.
@@ -152,10 +153,8 @@ EVERY_TYPE = {
     "compare": lambda n: compare(n, n.x(40, 1), n.x(1, 50)),
     "select": lambda n: select(n, n.x(3, 4), n.x(1, 1, constant=True)),
     **{
-        f"{name}{settings}": lambda n, name=name, settings=settings: n.function(
-            name, n.x(4000, span=(-7, 9)), *settings
-        )
-        for name, *settings in (
+        f"{name}{more}": lambda n, name=name, more=more: n.function(name, n.x(4000, span=(-7, 9)), *more)
+        for name, *more in (
             *((name,) for name in ("abs", "erf", "exp", "expm1", "sigmoid", "tanh", "sin", "cos", "silu", "mish")),
             *((name,) for name in ("hardswish", "hardsigmoid", "selu", "log_sigmoid", "floor")),
             *(("gelu", "none"), ("gelu", "tanh"), ("leaky_relu", 0.2), ("elu", 0.5, 2, 3), ("celu", 0.5)),
@@ -163,10 +162,8 @@ EVERY_TYPE = {
         )
     },
     **{
-        f"{name}{settings}": lambda n, name=name, settings=settings: n.function(
-            name, n.x(4000, span=(0.1, 9)), *settings
-        )
-        for name, *settings in (
+        f"{name}{more}": lambda n, name=name, more=more: n.function(name, n.x(4000, span=(0.1, 9)), *more)
+        for name, *more in (
             *((name,) for name in ("log", "log2", "log10", "log1p", "sqrt", "rsqrt", "reciprocal")),
             *(("pow", 1.5), ("pow", -2)),
         )
@@ -273,3 +270,27 @@ def test_a_16_bit_table_is_within_a_step_for_every_input(name, reach, span):
     n, q = Net("int16"), qparams("int16", -reach, reach)
     n.function(name, n.given(np.arange(-32767, 32768) * q.scale, "int16", q), span=span)
     check(n, SPECS["int16"])
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(st.sampled_from(list(SPECS)), pairs(1, 12), pairs(1, 4), pairs(1, 5), pairs(1, 2), pairs(0, 3), pairs(0, 3))
+def test_any_geometry(dtype, size, kernel, stride, dilation, rows, columns):
+    n, padding = Net(dtype), (rows, columns)
+    x, room = n.x(1, *size, 3), np.add(size, np.sum(padding, axis=1))
+    if all(room > np.multiply(np.subtract(kernel, 1), dilation)):
+        n.conv(x, 2, kernel, stride, padding, dilation)
+    if all(room >= kernel) and all(np.max(padding, axis=1) < kernel):
+        n.pool("avg_pool", x, kernel, stride, padding)
+        n.pool("max_pool", x, kernel, stride, padding)
+    if all(np.multiply(np.subtract(size, 1), stride) + kernel > np.sum(padding, axis=1)):
+        n.conv_transpose(x, 2, kernel, stride, padding)
+    for mode, corners in (("nearest", False), ("bilinear", False), ("bilinear", True)):
+        n.resize(x, tuple(np.multiply(kernel, stride).tolist()), mode, corners)
+    n.slice(
+        x, range(1), *(range(p[0] % s, s, step) for p, s, step in zip(padding, size, stride, strict=True)), range(3)
+    )
+    check(n, SPECS[dtype])

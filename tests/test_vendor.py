@@ -22,6 +22,11 @@ def test_a_failure_is_an_error_with_the_end_of_the_log(ending, cause):
     assert "line 500" not in str(caught.value)
 
 
+def test_a_traceback_is_cut_to_its_exception():
+    with pytest.raises(eq.Error, match=r"Its log ends:\n  loading\n  ValueError: no such layer$"):
+        run("print('loading'); raise ValueError('no such layer')")
+
+
 def test_a_hang_is_stopped():
     with pytest.raises(eq.Error, match=r"did not finish in 0\.2 s"):
         run("import time; time.sleep(600)", timeout=0.2)

@@ -2,9 +2,11 @@
 
 import math
 
+import flatbuffers
 import numpy as np
 import torch
 import torch.nn.functional as F
+from ai_edge_litert import schema_py_generated as schema
 
 from edgequant import TosaSpecification
 from edgequant._ir import Builder, Graph, Origin, Port, Tensor, validate
@@ -13,6 +15,8 @@ from edgequant._numerics import ChannelQParams, QParams, qparams_for_range
 spec = TosaSpecification.create_from_string
 UNPADDED = ((0, 0), (0, 0))
 RELU = (0.0, math.inf)
+U55 = {"accelerator": "ethos-u55-128", "system_config": "Ethos_U55_High_End_Embedded", "memory_mode": "Shared_Sram"}
+U85 = {"accelerator": "ethos-u85-256", "system_config": "Ethos_U85_SYS_DRAM_Mid", "memory_mode": "Sram_Only"}
 
 
 def qparams(dtype, low, high):
@@ -168,3 +172,23 @@ class Net:
 
     def gather(self, x, indices, axis):
         return self.shared("gather", [x, indices], lambda x, i: x[(slice(None),) * axis + (i.long(),)], axis=axis)
+
+
+def conv_as_tflite(node):
+    """The same int8 convolution, unpadded, as a TFLite file: for comparing Vela's two routes."""
+
+    def tensor(index, name, t):
+        zero_points = [t.q.zero_point] if isinstance(t.qparams, QParams) else [0] * len(t.scales)
+        q = schema.QuantizationParametersT(scale=t.scales.tolist(), zeroPoint=zero_points)
+        dtype = getattr(schema.TensorType, t.dtype.upper())
+        return schema.TensorT(shape=list(t.shape), type=dtype, buffer=index + 1, name=name, quantization=q)
+
+    tensors = dict(zip(("x", "weight", "bias", "conv, relu"), (*node.inputs, node.output), strict=True))
+    options = schema.Conv2DOptionsT(schema.Padding.VALID, *node.attrs["stride"][::-1], int("clamp" in node.attrs))
+    operator = schema.OperatorT(0, [0, 1, 2], [3], schema.BuiltinOptions.Conv2DOptions, options)
+    graph = schema.SubGraphT([tensor(i, *item) for i, item in enumerate(tensors.items())], [0], [3], [operator])
+    buffers = [schema.BufferT(None if t.data is None else list(t.data.tobytes())) for t in tensors.values()]
+    code = schema.OperatorCodeT(schema.BuiltinOperator.CONV_2D, None, 3, schema.BuiltinOperator.CONV_2D)
+    builder = flatbuffers.Builder()
+    builder.Finish(schema.ModelT(3, [code], [graph], None, [schema.BufferT(), *buffers]).Pack(builder), b"TFL3")
+    return bytes(builder.Output())

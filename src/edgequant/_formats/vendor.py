@@ -1,6 +1,7 @@
 """Vendors' programs run in a child process, so that an abort or a hang is an Error and not the end of ours."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -10,6 +11,8 @@ from importlib.util import find_spec
 from edgequant._errors import Error, needs_extra
 
 _LOG_LINES, _LOG_WIDTH = 30, 400
+# They would crowd out what the program said. The exception that follows them stays.
+_PYTHON_FRAMES = re.compile(r"^Traceback \(most recent call last\):\r?\n(?: .*\n)*", re.MULTILINE)
 
 
 def run_vendor(name: str, command: Sequence[str | os.PathLike[str]], *, timeout: float, advice: str = "") -> str:
@@ -43,6 +46,7 @@ def describe_exit(code: int) -> str:
 def failure(name: str, what_happened: str, log: bytes | str | None, advice: str = "") -> Error:
     """The Error for a program that let us down, ending with the end of its log."""
     text = log.decode(errors="replace") if isinstance(log, bytes) else log or ""
+    text = _PYTHON_FRAMES.sub("", text)
     lines = [f"  {line[:_LOG_WIDTH]}" for line in text.splitlines() if line.strip()][-_LOG_LINES:]
     message = f"{name} {what_happened}. {advice}".rstrip()
     return Error("\n".join([f"{message} Its log ends:", *lines]) if lines else message)

@@ -10,8 +10,10 @@ from edgequant._numerics import ChannelQParams, QParams
 
 # The longest list of tensors at level 8k.
 _CONCAT_INPUTS = 64
-# The tallest and the largest kernel that every Ethos-U runs in one piece.
-_KERNEL_HEIGHT, _KERNEL_AREA = 64, 4096
+# Ethos-U55 takes a longer stride only without padding.
+_PADDED_STRIDE = 3
+# So many int16 values add up within int32.
+_SAFE_TERMS = 32768
 _UNPADDED = ((0, 0), (0, 0))
 
 
@@ -19,7 +21,9 @@ def legalize(graph: Graph) -> Graph:
     return rewrite(
         graph,
         linear_as_conv,
-        spatial_reduction_as_window,
+        merge_summed_axes,
+        argmax_of_rows,
+        resize_of_one_pixel,
         split_groups,
         fit_windows_exactly,
         crop_after_conv_transpose,
@@ -44,23 +48,36 @@ def linear_as_conv(b: Builder, node: Node) -> Tensor | None:
     return b.reshape(result, node.output.shape, node.output)
 
 
-def spatial_reduction_as_window(b: Builder, node: Node) -> Tensor | None:
-    """REDUCE_SUM needs the whole input in int32, and an NPU has to transpose it too. A window needs neither."""
-    if node.kind not in ("mean", "sum") or not node.output.qparams:
+def merge_summed_axes(b: Builder, node: Node) -> Tensor | None:
+    """REDUCE_SUM takes one axis, and an NPU transposes for each: neighbouring axes are better summed as one."""
+    if node.kind not in ("mean", "sum") or len(node.attrs["axes"]) < 2:
         return None
     (x,), axes = node.inputs, node.attrs["axes"]
-    if x.rank != 4 or not set(axes) <= {1, 2}:
+    before, summed, after = x.shape[: min(axes)], x.shape[min(axes) : max(axes) + 1], x.shape[max(axes) + 1 :]
+    if len(summed) != len(axes) or math.prod(summed) > _SAFE_TERMS:
         return None
-    height, width = (x.shape[axis] if axis in axes else 1 for axis in (1, 2))
-    if height > _KERNEL_HEIGHT or height * width > _KERNEL_AREA:
+    merged = b.reshape(x, (*before, math.prod(summed), *after))
+    result = b.put(node.but(merged, output=node.output.like((*before, 1, *after)), axes=(len(before),)))
+    return b.reshape(result, node.output.shape, node.output)
+
+
+def argmax_of_rows(b: Builder, node: Node) -> Tensor | None:
+    """Ethos-U55 finds an argmax only along the last axis, of at most four with no batch."""
+    if node.kind != "argmax" or not node.inputs[0].qparams:
         return None
-    if node.kind == "mean" and x.qparams == node.output.qparams:
-        return b.add("avg_pool", [x], node.output, kernel=(height, width), stride=(1, 1), padding=_UNPADDED)
-    channels, scale = x.shape[3], 1 / (height * width) if node.kind == "mean" else 1.0
-    ones = b.constant(np.ones((channels, height, width, 1)), "int8", QParams(scale, 0, "int8", -1, 1))
-    bias = b.constant(np.zeros(channels), "int32" if x.dtype == "int8" else "int64")
-    attrs = {"stride": (1, 1), "dilation": (1, 1), "padding": _UNPADDED, "groups": channels}
-    return b.add("conv", [x, ones, bias], node.output, **attrs)
+    (x,), (axis,) = node.inputs, node.attrs["axes"]
+    rows = (1, 1, x.size // x.shape[axis])
+    if (x.shape[:-1], axis) == (rows, 3):
+        return None
+    last = b.transpose(x, (*range(axis), *range(axis + 1, x.rank), axis))
+    indices = b.add("argmax", [b.reshape(last, (*rows, x.shape[axis]))], node.output.like((*rows, 1)), axes=(3,))
+    return b.reshape(indices, node.output.shape, node.output)
+
+
+def resize_of_one_pixel(b: Builder, node: Node) -> Tensor | None:
+    if node.kind != "resize" or node.inputs[0].shape[1:3] != (1, 1):
+        return None
+    return b.add("broadcast", node.inputs, node.output)
 
 
 def split_groups(b: Builder, node: Node) -> Tensor | None:
@@ -96,7 +113,8 @@ def fit_windows_exactly(b: Builder, node: Node) -> Tensor | None:
         before, windows = node.attrs["padding"][i][0], node.output.shape[axis]
         strides.append(node.attrs["stride"][i] if windows > 1 else 1)
         end = (windows - 1) * strides[i] + (kernel[i] - 1) * dilation[i] + 1 - before
-        if end <= 0:  # Every window lies in the padding.
+        only_padding, far = end <= 0, node.kind == "conv" and strides[i] > _PADDED_STRIDE
+        if only_padding or (far and np.any(node.attrs["padding"])):
             padded = b.pad(x, dict(zip((1, 2), node.attrs["padding"], strict=True)))
             return b.put(node.but(padded, *constants, padding=_UNPADDED))
         padding.append((before, max(end - x.shape[axis], 0)))

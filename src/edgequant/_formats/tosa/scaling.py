@@ -88,7 +88,8 @@ def clamp(p: Program, node: Node, x: Value) -> Value:
     """Apply a node's `clamp` attribute, and the limits of its result's range."""
     if node.output.qparams:
         bounds = node.integer_bounds
-        return x if bounds == integer_range(x.dtype) else clip(p, x, *bounds)
+        # A ReLU that the range already implies is kept: without it Vela overestimates cycles (see docs/tosa.md).
+        return clip(p, x, *bounds) if "clamp" in node.attrs or bounds != integer_range(x.dtype) else x
     return clip(p, x, *node.attrs.get("clamp", (-math.inf, math.inf)))
 
 

@@ -1,0 +1,111 @@
+"""What ExecuTorch's EthosUBackend is given to run: Vela's raw output, as a stream of named blocks."""
+
+import io
+import math
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from edgequant._errors import Error
+
+BACKEND_ID = "EthosUBackend"
+
+_BLOCKS = ("vela_bin_stream", "cmd_data", "weight_data", "scratch_size", "inputs", "outputs", "vela_end_stream")
+_ALIGNMENT, _AXES = 16, 6
+# A block's name, its length without padding, and whether it only refers to data that is kept elsewhere.
+_HEADER = struct.Struct("<16sI?11x")
+_COUNT = struct.Struct("<I")
+_RECORD = struct.Struct(f"<{_AXES + 3}i")
+
+
+class IoRecord(NamedTuple):
+    """Where the runtime copies one input to, or one output from. `shape` has six axes, and may be a reshape."""
+
+    shape: tuple[int, ...]
+    element_size: int
+    offset: int
+    region: int
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.element_size
+
+
+@dataclass(frozen=True)
+class EthosUPayload:
+    """Inputs and outputs are in the order of the model that Vela compiled, and are copied byte for byte."""
+
+    commands: bytes = field(repr=False)
+    weights: bytes = field(repr=False)
+    scratch_bytes: int
+    inputs: tuple[IoRecord, ...]
+    outputs: tuple[IoRecord, ...]
+
+    @classmethod
+    def from_vela(cls, npz: bytes) -> "EthosUPayload":
+        """`npz` is the `data` of `compile_with_vela(..., raw=True)`, from TOSA or from TFLite."""
+        with np.load(io.BytesIO(npz), allow_pickle=False) as arrays:
+            if len(arrays["variable_shape"]):
+                raise Error("The model has variables, which the EthosUBackend cannot keep. Pass state in and out.")
+            commands, weights = arrays["cmd_data"].tobytes(), arrays["weight_data"].tobytes()
+            scratch_bytes = int(arrays["scratch_shape"][0])
+            return cls(commands, weights, scratch_bytes, _records(arrays, "input"), _records(arrays, "output"))
+
+    def check_sizes(self, input_bytes: Sequence[int], output_bytes: Sequence[int]) -> None:
+        """The runtime pairs its arguments with the records by position, and Vela leaves out an input that is unused."""
+        for side, records, sizes in (("inputs", self.inputs, input_bytes), ("outputs", self.outputs, output_bytes)):
+            if (found := [record.nbytes for record in records]) != list(sizes):
+                raise Error(
+                    f"Vela's command stream has {side} of {found} bytes, but the model's are {list(sizes)}. "
+                    "Remove any input that the model does not use, and any output that it does not compute."
+                )
+
+    def pack(self) -> bytes:
+        sizes = _COUNT.pack(self.scratch_bytes), _pack_records(self.inputs), _pack_records(self.outputs)
+        return b"".join(
+            _HEADER.pack(name.encode(), len(data), False) + data + bytes(-len(data) % _ALIGNMENT)
+            for name, data in zip(_BLOCKS, (b"", self.commands, self.weights, *sizes, b""), strict=True)
+        )
+
+    @classmethod
+    def parse(cls, payload: bytes) -> "EthosUPayload":
+        try:
+            _, commands, weights, scratch, inputs, outputs, _ = _read_blocks(payload)
+            return cls(commands, weights, _COUNT.unpack(scratch)[0], _parse_records(inputs), _parse_records(outputs))
+        except (struct.error, ValueError) as error:
+            raise Error(f"This is not a whole EthosUBackend payload: {error}. Build the model again.") from None
+
+
+def _records(arrays: Any, side: str) -> tuple[IoRecord, ...]:
+    columns = (
+        arrays[f"{side}_{name}"].astype(np.int64).tolist() for name in ("shape", "elem_size", "offset", "region")
+    )
+    return tuple(IoRecord(tuple(shape), *rest) for shape, *rest in zip(*columns, strict=True))
+
+
+def _pack_records(records: tuple[IoRecord, ...]) -> bytes:
+    return _COUNT.pack(len(records)) + b"".join(_RECORD.pack(*shape, *rest) for shape, *rest in records)
+
+
+def _parse_records(data: bytes) -> tuple[IoRecord, ...]:
+    records = tuple(IoRecord(row[:_AXES], *row[_AXES:]) for row in _RECORD.iter_unpack(data[_COUNT.size :]))
+    if _COUNT.unpack_from(data) != (len(records),):
+        raise ValueError("its count of inputs or outputs is wrong")
+    return records
+
+
+def _read_blocks(payload: bytes) -> list[bytes]:
+    blocks, position = [], 0
+    for expected in _BLOCKS:
+        name, length, external = _HEADER.unpack_from(payload, position)
+        if name.rstrip(b"\0") != expected.encode() or external:
+            raise ValueError(f"the block {expected} is not at byte {position}")
+        position += _HEADER.size
+        blocks.append(payload[position : position + length])
+        position += length + -length % _ALIGNMENT
+    if position != len(payload):
+        raise ValueError("it does not end with its last block")
+    return blocks
