@@ -272,6 +272,14 @@ def test_a_16_bit_table_is_within_a_step_for_every_input(name, reach, span):
     check(n, SPECS["int16"])
 
 
+@pytest.mark.parametrize("words", ["", "+u55"])
+@pytest.mark.parametrize("reach", [100, 50000])
+def test_a_16_bit_function_that_needs_many_tables(reach, words):
+    n = Net("int16")
+    n.function("sin", n.x(2000, span=(-reach, reach)))
+    check(n, SPECS["int16"] + words)
+
+
 def pairs(low, high):
     return st.tuples(st.integers(low, high), st.integers(low, high))
 

@@ -40,9 +40,9 @@ def _half_to_the(p: Program, exponent: Value, degree: int) -> Value:
     fraction = p.binary("SUB", exponent, p.multiply(whole, 1 << _EXPONENT_BITS))
     points = np.polynomial.chebyshev.chebpts1(64) / 2
     fitted = np.polyfit(points, (0.5**points - 1) / points, degree - 1, w=np.abs(points))
-    highest, *others = [*np.rint(fitted * _ONE), _ONE]
-    power = p.operand(highest, fraction)
-    for coefficient in others:
+    coefficients = np.rint(np.append(fitted, 1) * _ONE)
+    power = p.operand(coefficients[0], fraction)
+    for coefficient in coefficients[1:]:
         power = p.binary("ADD", p.multiply(fraction, power, _EXPONENT_BITS), coefficient)
     return shift_right(p, power, whole)
 

@@ -16,7 +16,8 @@ _SEGMENTS, _SEGMENT_BITS = 512, 7
 _LOWEST, _INPUTS = -32768, 65536
 # At a zoom of 128 every input has an entry. At 256 there is one between, since a line may rise by 32767 at most.
 _ZOOMS = [1 << bits for bits in range(9)]
-_MAX_PIECES = 16
+# Beyond this it is cheaper to look up each input in a list of all the results.
+_MANY_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -36,12 +37,10 @@ def table(p: Program, node: Node) -> Value:
         wanted = lookup_table(node.attrs["function"], x.q, node.output.q, inputs)
     if x.dtype == "int8":
         return p.add("TABLE", [p[x], p.constant(wanted, "int8")])
-    tolerance = 1
-    while not (pieces := _fit_pieces(np.maximum(wanted, -32767).astype(np.int64), tolerance)):
-        if "u55" not in p.spec.extensions:
-            indices = p.binary("SUB", widen(p, x), _LOWEST)
-            return p.reshape(take(p, p.constant(wanted[:-1], "int16"), indices, 0), x.shape)
-        tolerance *= 2  # Ethos-U55 has no GATHER.
+    pieces = _fit_pieces(np.maximum(wanted, -32767).astype(np.int64))
+    if len(pieces) > _MANY_PIECES and "u55" not in p.spec.extensions:  # Ethos-U55 has no GATHER.
+        indices = p.binary("SUB", widen(p, x), _LOWEST)
+        return p.reshape(take(p, p.constant(wanted[:-1], "int16"), indices, 0), x.shape)
     if len(pieces) == 1:
         return _look_up(p, p[x], pieces[0])
     # Below its own inputs a piece gives its first entry, and above them the next piece's: the sum telescopes.
@@ -61,25 +60,25 @@ def _look_up(p: Program, index: Value, piece: Piece) -> Value:
     return rescale(p, fine, 2.0**-_SEGMENT_BITS, "int16", bound=-_LOWEST << _SEGMENT_BITS)
 
 
-def _fit_pieces(wanted: np.ndarray, tolerance: int) -> list[Piece]:
-    """Tables that between them give `wanted`, finer where it bends sharply or jumps; none if it takes too many."""
+def _fit_pieces(wanted: np.ndarray) -> list[Piece]:
+    """Tables that between them give `wanted` within a step: finer ones where it bends sharply or jumps."""
     pieces: list[Piece] = []
     reached = 0
-    while reached < _INPUTS and len(pieces) < _MAX_PIECES:
-        pieces.append(max((_fit(wanted, reached, zoom, tolerance) for zoom in _ZOOMS), key=lambda piece: piece.stop))
+    while reached < _INPUTS:
+        pieces.append(max((_fit(wanted, reached, zoom) for zoom in _ZOOMS), key=lambda piece: piece.stop))
         reached = pieces[-1].stop
-    return pieces if reached == _INPUTS else []
+    return pieces
 
 
-def _fit(wanted: np.ndarray, start: int, zoom: int, tolerance: int) -> Piece:
-    """The longest piece from `start` that keeps within the tolerance."""
+def _fit(wanted: np.ndarray, start: int, zoom: int) -> Piece:
+    """The longest piece from `start` that keeps within a step."""
     spacing = (1 << _SEGMENT_BITS) / zoom
     covered = wanted[start : start + _INPUTS // zoom + 1]
     entries = np.rint(np.interp(np.arange(_SEGMENTS + 1) * spacing, np.arange(len(covered)), covered)).astype(np.int64)
     rises = np.diff(entries)
     segment, fraction = np.divmod(np.arange(len(covered) - 1) * zoom, 1 << _SEGMENT_BITS)
     got = entries[segment] + ((rises[segment] * fraction + (1 << (_SEGMENT_BITS - 1))) >> _SEGMENT_BITS)
-    bad = [*segment[np.abs(got - covered[:-1]) > tolerance][:1], *np.flatnonzero(np.abs(rises) > 32767)[:1]]
+    bad = [*segment[np.abs(got - covered[:-1]) > 1][:1], *np.flatnonzero(np.abs(rises) > 32767)[:1]]
     if not bad and start + len(covered) > _INPUTS:
         return Piece(start, _INPUTS, zoom, entries)
     # An index that saturates falls just short of the last entry, so the last segment has to be flat.

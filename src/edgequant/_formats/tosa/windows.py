@@ -1,6 +1,7 @@
 """Convolutions, matrix products, pools and resizing."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def matmul(p: Program, node: Node) -> Value:
 
 def pool(p: Program, node: Node) -> Value:
     (x,), attrs = node.inputs, node.attrs
-    window = {"kernel": list(attrs["kernel"]), "stride": list(attrs["stride"])}
+    window: dict[str, Any] = {"kernel": list(attrs["kernel"]), "stride": list(attrs["stride"])}
     window["pad"] = np.ravel(attrs["padding"]).tolist()
     _check_window(p, *window["kernel"], *window["stride"])
     if node.kind == "max_pool":
