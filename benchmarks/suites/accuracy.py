@@ -1,8 +1,8 @@
 """Accuracy recovery at 8 bits, at 4 bits and within a budget, beside NNCF's `quantize_pt2e`.
 
 edgequant's figures are those of its TFLite files in LiteRT's default delegate, on all evaluation inputs. NNCF writes
-no such file: its figures are simulated in PyTorch, with histogram ranges and ExecuTorch's per-channel XNNPACK
-quantizer, which leaves softmax in float. Cycles and flash are Vela's estimates.
+no such file: its figures are simulated in PyTorch, with histogram ranges and torchao's X86InductorQuantizer, which
+favours it by leaving some tensors in float, the outputs among them. Cycles and flash are Vela's estimates.
 """
 
 from collections.abc import Iterator

@@ -36,17 +36,13 @@ def ethos_u(job: Job, target: str) -> None:
 def xnnpack(job: Job) -> None:
     workload = job.workload()
     with job.measured():
-        program = _quantized(workload, per_channel_xnnpack_quantizer())
+        config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
+        program = _quantized(workload, xnnpack_quantizer.XNNPACKQuantizer().set_global(config))
         edge = to_edge_transform_and_lower(program, partitioner=[XnnpackPartitioner()])
         (job.folder / "model.pte").write_bytes(edge.to_executorch().buffer)
     example = workload.calibration[:1]
     ports = [manifest.port(example.shape)], [manifest.port(workload.model(example).shape)]
     manifest.write(job.folder, {"pte": "model.pte"}, *ports)
-
-
-def per_channel_xnnpack_quantizer() -> Quantizer:
-    config = xnnpack_quantizer.get_symmetric_quantization_config(is_per_channel=True)
-    return xnnpack_quantizer.XNNPACKQuantizer().set_global(config)
 
 
 def _quantized(workload: Workload, quantizer: Quantizer) -> torch.export.ExportedProgram:
