@@ -6,10 +6,13 @@ import subprocess
 import flatbuffers
 import numpy as np
 import pytest
+import torch
 from ai_edge_litert import schema_py_generated as schema
 
+import edgequant as eq
 from edgequant._formats import firmware
 from edgequant._formats.manifest import PortSpec
+from edgequant._formats.runtimes import open_runtime
 
 needs_gcc = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("g++")), reason="needs gcc and g++")
 AWKWARD_NAME = 'a*/"\n#error ??/ \\ é{size}%s1'
@@ -101,6 +104,22 @@ def test_a_compiler_sees_the_model_its_interface_and_its_test_vector(tmp_path, c
         0,
         2048,
     ]
+
+
+@needs_gcc
+def test_a_real_builds_c_agrees_with_its_manifest_and_its_runtime(tmp_path):
+    pytest.importorskip("tflite_micro")
+    torch.manual_seed(0)
+    build = eq.compile(torch.nn.Conv2d(2, 3, 3), torch.randn(8, 2, 5, 4), "tflite-micro", effort="fast")
+    build.save(tmp_path)
+    manifest = json.loads((tmp_path / "manifest.json").read_text())
+    model, *printed, misalignment, arena = json.loads(output_of(tmp_path, PRINTS_EVERYTHING))
+    (*about_input, given), (*about_output, expected) = printed[:8], printed[8:]
+    assert bytes.fromhex(model) == (tmp_path / manifest["files"]["tflite"]).read_bytes()
+    assert [about_input, about_output] == [described(PortSpec(**p)) for p in manifest["inputs"] + manifest["outputs"]]
+    assert (misalignment, arena) == (0, build.report.arena_bytes)
+    array = np.frombuffer(bytes.fromhex(given), np.int8).reshape(manifest["inputs"][0]["shape"])
+    assert open_runtime("micro", build.files, 1)([array])[0].tobytes().hex() == expected
 
 
 @needs_gcc

@@ -6,22 +6,20 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from edgequant._errors import Error
 from edgequant._formats.manifest import Manifest
+from edgequant._report import Report
 
 from .calling import Arrays, Runner, bind, nest, run
 from .storage import REPORT, read_build, write_build
-
-if TYPE_CHECKING:
-    from edgequant._report import Report
 
 
 class Build:
     """A compiled model. Call it as the model is called, to run its file in the real runtime."""
 
-    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], report: "Report") -> None:
+    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], report: Report) -> None:
         assert set(contents) == set(manifest.files), "every role needs both a file name and contents"
         self._manifest = manifest
         self._contents = dict(contents)
@@ -30,7 +28,7 @@ class Build:
         self._running = threading.Lock()  # A runtime keeps its tensors between calls.
 
     @property
-    def report(self) -> "Report":
+    def report(self) -> Report:
         """What was measured on the files. Print it."""
         return self._report
 
@@ -62,8 +60,6 @@ class Build:
 
 def load(folder: str | os.PathLike[str]) -> Build:
     """Open a saved build. This runs no code from the folder, reads nothing outside it, and checks every file."""
-    from edgequant._report import Report
-
     manifest, files = read_build(Path(folder))
     try:
         report = Report.from_dict(json.loads(files[REPORT]))

@@ -108,7 +108,8 @@ def _replace_build(folder: Path, files: Mapping[str, bytes]) -> None:
         for name in (*previous, MANIFEST):
             if _is_plain_file(folder / name):
                 _duplicate(folder / name, folder / _PREVIOUS / name)
-        detour = _parse((folder / MANIFEST).read_bytes()) | {_DETOUR: True}
+        detour = _parse((folder / MANIFEST).read_bytes())
+        detour[_DETOUR] = True
         detour["files"] = {role: f"{_PREVIOUS}/{name}" for role, name in detour["files"].items()}
         _write(folder / _STAGING / "detour", json.dumps(detour).encode())
         _sync(folder / _PREVIOUS, folder / _STAGING)

@@ -1,0 +1,203 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from typer.testing import CliRunner
+
+import edgequant as eq
+from edgequant._cli import app, models
+
+FACTORIES = """
+import torch
+from torch import nn
+
+def build():
+    print("a model that talks")
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Conv2d(3, 4, 3), nn.ReLU(), nn.Flatten(), nn.Linear(4 * 4 * 6, 10))
+
+def with_example():
+    return build(), torch.zeros(2, 3, 6, 8)
+
+def weights():
+    return build().state_dict()
+
+def broken():
+    return open("absent.pth")
+
+class Pair(nn.Module):
+    def forward(self, left, right):
+        return {"file": left + right, "product": left * right}
+"""
+PIXELS = np.random.default_rng(0).integers(0, 256, (24, 6, 8, 3), np.uint8)
+SAMPLES = PIXELS.transpose(0, 3, 1, 2).astype(np.float32) / 255
+COMPILE = ("compile", "cli_nets:build", "-c", "samples.npy", "-o", "out", "--effort", "fast")
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.delenv("EDGEQUANT_TRACEBACK", raising=False)
+    (tmp_path / "cli_nets.py").write_text(FACTORIES)
+    np.save("samples.npy", SAMPLES)
+    (tmp_path / "photos").mkdir()
+    for index, pixels in enumerate(PIXELS):
+        Image.fromarray(pixels).save(f"photos/{index}.png")
+    yield
+    sys.modules.pop("cli_nets", None)
+
+
+def succeeds(*words):
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout) if "--json" in words else result.stdout
+
+
+def fails(*words, status=1):
+    result = CliRunner().invoke(app, words, catch_exceptions=False)
+    assert result.exit_code == status and "Traceback" not in result.output, result.output
+    return json.loads(result.stdout)["error"] if "--json" in words else result.output
+
+
+def compiling(model, *words):
+    return "compile", model, *COMPILE[2:], *words
+
+
+def float_model():
+    return models.load_model("cli_nets:build").model
+
+
+def imports_of(*words):
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "edgequant", *words], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr[-2000:]
+    return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+
+
+@pytest.mark.parametrize("words", [["compile", "--help"], ["targets"]])
+def test_help_and_targets_need_no_torch(words):
+    assert {"typer", "torch"} & imports_of(*words) == {"typer"}
+
+
+def test_targets_and_version():
+    listed = {target["name"]: target for target in succeeds("targets", "--json")}
+    assert "a8w8" in listed["litert"]["precisions"] and "tflite" in listed["litert"]["formats"]
+    assert all(name in succeeds("targets") for name in listed)
+    assert succeeds("--version") == f"edgequant {eq.__version__}\n"
+
+
+def test_compile_then_run():
+    assert "Saved in out: model.tflite" in succeeds(*COMPILE)
+    expected = eq.load("out")(SAMPLES)
+    torch.testing.assert_close(expected, float_model()(torch.from_numpy(SAMPLES)), atol=0.02, rtol=0)
+    results = succeeds("run", "out", "samples.npy", "--json")
+    assert [result["outputs"]["output"] for result in results] == expected.tolist()
+    line = succeeds("run", "out", "samples.npy").splitlines()[3]
+    assert line.startswith(f"samples.npy[3]  output: largest [{expected[3].argmax()}]")
+    assert "torch" not in imports_of("run", "out", "samples.npy")
+    assert "does not record how images" in fails("run", "out", "photos")
+    assert succeeds("run", "out", "photos/3.png", "--white", "1", "--json")[0]["outputs"] == results[3]["outputs"]
+
+
+def test_images_give_the_build_that_their_arrays_give_and_run_prepares_them_alike():
+    np.save("samples.npy", (SAMPLES - 0.5) / 0.25)
+    succeeds(*COMPILE)
+    result = succeeds(*COMPILE, "-c", "photos", "-o", "other", "--mean", "0.5,0.5,0.5", "--std", "0.25", "--json")
+    assert result["manifest"]["pixels"]["std"] == [0.25]
+    assert eq.load("other").files["tflite"] == eq.load("out").files["tflite"]
+    succeeds("run", "other", "photos", "--out", "outputs.npz")
+    assert np.array_equal(np.load("outputs.npz")["output"], eq.load("out")(np.load("samples.npy")))
+    assert "new .npz" in fails("run", "other", "photos", "--out", "outputs.npz")
+
+
+def test_an_exported_program_keeps_its_shapes():
+    torch.export.save(torch.export.export(float_model(), (torch.zeros(5, 3, 6, 8),)), "model.pt2")
+    assert succeeds(*compiling("model.pt2", "--json"))["manifest"]["inputs"][0]["model_shape"] == [5, 3, 6, 8]
+    assert len(succeeds("run", "out", "samples.npy", "--json")) == len(SAMPLES)
+    assert "Exporting fixed" in fails(*compiling("model.pt2", "--input-shape", "1,3,6,8"))
+
+
+def test_options_reach_the_compiler():
+    options = ("--io", "float", "--layout", "model", "--device", "cpu", "--json")
+    (port,) = succeeds(*compiling("cli_nets.py:with_example", *options))["manifest"]["inputs"]
+    assert (port["shape"], port["dtype"]) == ([2, 3, 6, 8], "float32")
+    options = ("--input-shape", "3x3x6x8", "--override", "Conv2d=a16w8", "--override", "3=float", "--json")
+    result = succeeds(*COMPILE, *options)
+    (port,) = result["manifest"]["inputs"]
+    assert (port["model_shape"], port["dtype"]) == ([3, 3, 6, 8], "int16")
+    assert result["report"]["float_operators"] and result["report"]["effort"] == "fast"
+
+
+def test_several_inputs_and_outputs():
+    left, right = SAMPLES[:, 0, 0], -SAMPLES[:, 1, 0]
+    np.savez("pair.npz", right=right, labels=np.arange(24), left=left)
+    succeeds(*compiling("cli_nets:Pair", "-c", "pair.npz"))
+    succeeds("run", "out", "pair.npz", "-o", "outputs.npz")
+    np.testing.assert_allclose(np.load("outputs.npz")["file"], left + right, atol=0.02)
+    np.testing.assert_allclose(np.load("outputs.npz")["product"], left * right, atol=0.02)
+
+
+def test_a_timm_model_brings_its_shape_and_preparation(monkeypatch):
+    timm = pytest.importorskip("timm")
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, pretrained: create(name, pretrained=not pretrained))
+    loaded = models.load_model("timm:test_resnet")
+    about = loaded.model.pretrained_cfg
+    assert loaded.shapes == ((1, *about["input_size"]),) and not loaded.model.training
+    assert (loaded.pixels.mean, loaded.pixels.crop_fraction) == (about["mean"], about["crop_pct"])
+    assert "Did you mean 'resnet18'" in fails(*compiling("timm:resnet_18"))
+
+
+def test_the_demo_keeps_its_accuracy():
+    pytest.importorskip("sklearn")
+    result = succeeds("demo", "--json")
+    assert result["float_accuracy"] > 0.95 and result["int8_accuracy"] > result["float_accuracy"] - 0.01
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (compiling("cli_nets"), "is not a model"),
+        (compiling("model.pth"), "is a checkpoint"),
+        (compiling("absent.pt2"), "does not exist"),
+        (compiling("absent_module:build"), "No module named 'absent_module'"),
+        (compiling("cli_nets:bild"), "Did you mean 'build'"),
+        (compiling("cli_nets:weights"), "gives a state_dict"),
+        (compiling("cli_nets:broken"), "cli_nets.py:17: [Errno 2]"),
+        ((*COMPILE, "-t", "litret"), "Did you mean 'litert'"),
+        ((*COMPILE, "-c", "absent.npy"), "does not exist"),
+        ((*COMPILE, "-o", "samples.npy/out"), "not a folder"),
+        ((*COMPILE, "--precision", "int8"), "not a precision"),
+        ((*COMPILE, "--override", "head"), "NAME=PRECISION"),
+        ((*COMPILE, "--input-shape", "1,3,0"), "not a shape"),
+        ((*COMPILE, "--input-shape", "1,3,9,9"), "does not run"),
+        ((*COMPILE, "--mean", "0.5"), "--mean is for pixels"),
+        ((*COMPILE, "--resize", "crop"), "--resize is for image files"),
+        ((*COMPILE, "-c", "photos", "--std", "0"), "positive"),
+        ((*COMPILE, "-c", "photos", "--mean", "1,2"), "one for each channel"),
+        (("run", "photos", "samples.npy"), "not a saved build"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_mistake_gets_a_plain_message(words, cause):
+    assert cause in fails(*words, "--json")
+
+
+def test_a_zip_file_that_is_no_program(tmp_path):
+    with (tmp_path / "model.pt2").open("wb") as file:
+        np.savez(file, SAMPLES)
+    assert "not an exported program" in fails(*compiling("model.pt2"))
+
+
+def test_an_unexpected_failure_has_its_own_status_and_no_control_characters(monkeypatch):
+    def crash():
+        raise RuntimeError("\x1b[2J")
+
+    monkeypatch.setattr("edgequant._targets.builtin_targets", crash)
+    assert "Unexpected RuntimeError: \\x1b[2J" in fails("targets", status=3)
