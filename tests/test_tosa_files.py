@@ -9,7 +9,9 @@ from tosa.TosaGraph import TosaGraph
 from tosa_graphs import Net, spec
 
 import edgequant as eq
-from edgequant._formats.tosa import open_reference, reference, write
+from edgequant._formats import child
+from edgequant._formats.runtimes import open_tosa
+from edgequant._formats.tosa import write
 
 INT = spec("TOSA-1.0+INT")
 
@@ -30,7 +32,7 @@ def test_the_file_has_the_version_asked_for(version, minor):
     data = write(n.graph(), spec(f"TOSA-{version}+INT"))
     stored = TosaGraph.GetRootAs(data).Version()
     assert (stored._Major(), stored._Minor(), stored._Draft()) == (1, minor, bool(minor))
-    np.testing.assert_allclose(open_reference(data)(inputs(n))[0].astype(int), n.stored[y], atol=1)
+    np.testing.assert_allclose(open_tosa(data)(inputs(n))[0].astype(int), n.stored[y], atol=1)
 
 
 def test_taps_follow_the_outputs():
@@ -40,7 +42,7 @@ def test_taps_follow_the_outputs():
     unused = n.function("tanh", first)
     last = n.linear(first, 3)
     taps = [first, x, last, unused, first]
-    got = open_reference(write(n.graph(last), INT, taps))(inputs(n))
+    got = open_tosa(write(n.graph(last), INT, taps))(inputs(n))
     assert len(got) == 6
     for array, tensor in zip(got, [last, *taps], strict=True):
         np.testing.assert_allclose(array.astype(int), n.stored[tensor], atol=1)
@@ -95,7 +97,7 @@ def lookup():
     """Runs a table of four uint8 values."""
     n = Net()
     n.gather(n.given([0, 100, 200, 250], "uint8", constant=True), n.integers(2, span=(0, 4)), 0)
-    return open_reference(write(n.graph(), INT))
+    return open_tosa(write(n.graph(), INT))
 
 
 def test_the_runner_is_silent_and_keeps_uint8(lookup, capfd):
@@ -118,11 +120,11 @@ def test_a_failed_run_is_an_error_and_the_next_one_works(lookup, given, cause):
 @pytest.mark.parametrize("data", [b"", b"\xff\xff\x00\x00TOSA" + bytes(40)])
 def test_a_damaged_file_is_an_error(data):
     with pytest.raises(eq.Error, match="The TOSA reference model failed"):
-        open_reference(data)([])
+        open_tosa(data)([])
 
 
 def test_a_run_that_takes_too_long_is_stopped(lookup, monkeypatch):
-    monkeypatch.setattr(reference, "TIMEOUT_SECONDS", 0.001)
+    monkeypatch.setattr(child, "TIMEOUT_SECONDS", 0.001)
     with pytest.raises(eq.Error, match="did not finish"):
         lookup([np.int32([1, 1])])
 
@@ -130,7 +132,7 @@ def test_a_run_that_takes_too_long_is_stopped(lookup, monkeypatch):
 def test_the_child_and_its_files_go_with_the_runner():
     n = Net()
     n.linear(n.x(1, 3), 2)
-    run = open_reference(write(n.graph(), INT))
+    run = open_tosa(write(n.graph(), INT))
     run(inputs(n))
     child, folder = run._child, run._folder
     del run

@@ -1,6 +1,5 @@
 """Calling a build as its model is called: from forward's arguments to the file's inputs, and back."""
 
-import builtins
 import itertools
 import re
 import sys
@@ -24,8 +23,6 @@ def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, An
     for keyword, value in kwargs.items():
         for path, leaf in _leaves(value, (keyword,)):
             name = _label(path) if _label(path) in names else _name_by_keys(path, names, whole=True)
-            if name is None and hasattr(builtins, keyword):  # FX renames an argument such as `input` to `input_1`.
-                name = _name_by_keys((*path, 1), names, whole=True)
             if name is None:
                 raise Error(f"The build has no input {_label(path)!r}: it takes {names}.{suggest(keyword, names)}")
             named[name] = leaf

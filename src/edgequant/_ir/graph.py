@@ -24,9 +24,13 @@ class Origin:
 
 @dataclass(frozen=True)
 class Probe:
-    """Ties a tensor to the simulation: it holds the value of the Q/DQ graph's `node`, permuted and then reshaped."""
+    """Ties a tensor to the simulation: it holds the value of the Q/DQ graph's `node`.
+
+    That value is reshaped to `shape`, permuted, and reshaped again to the tensor's own shape.
+    """
 
     node: str
+    shape: tuple[int, ...]
     permutation: tuple[int, ...]
 
 
@@ -85,7 +89,7 @@ class Tensor:
         if isinstance(qparams, ChannelQParams):
             qparams = replace(qparams, axis=order.index(qparams.axis))
         if probe:
-            probe = Probe(probe.node, order)
+            probe = Probe(probe.node, self.shape, order)
         data = None if self.data is None else self.data.transpose(order)
         return Tensor(self.name, tuple(self.shape[axis] for axis in order), self.dtype, qparams, data, probe)
 

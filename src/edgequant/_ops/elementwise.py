@@ -81,7 +81,7 @@ _FLAT_BEYOND = {
     "silu": (-12.0, math.inf),
     "mish": (-12.0, math.inf),
 }
-_FUNCTIONS = "abs neg elu celu selu softplus log_sigmoid exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sin cos atan"
+_FUNCTIONS = "abs elu celu selu softplus log_sigmoid exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sin cos atan"
 for _name in (*_FLAT_BEYOND, *_FUNCTIONS.split()):
     Op(_name, flat_beyond=_FLAT_BEYOND.get(_name)).spelled(getattr(aten, _name).default, when=is_float)(_function)
 Op("leaky_relu", commutes=True).spelled(aten.leaky_relu.default)(_function)

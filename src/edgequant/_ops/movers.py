@@ -16,7 +16,7 @@ def _mover(name: str, layout: Layout = Layout.ANY) -> Op:
 
 
 RESHAPE, TRANSPOSE = _mover("reshape", Layout.RESHAPE), _mover("transpose", Layout.TRANSPOSE)
-SLICE, GATHER = _mover("slice"), _mover("gather", Layout.MODEL)
+SLICE, GATHER = _mover("slice"), _mover("gather")
 
 RESHAPE.plainly(
     *(aten.reshape.default, aten.view.default, aten._unsafe_view.default, aten.flatten.using_ints, aten.unflatten.int),
@@ -74,6 +74,6 @@ def _index_select(_: fx.Node, x: fx.Node, axis: int, indices: Any) -> Attrs:
     return {"axis": axis % len(shape_of(x))}
 
 
-@Op("embedding", Range.SHARED, Layout.MODEL, kind="gather").spelled(aten.embedding.default)
+@Op("embedding", Range.SHARED, kind="gather").spelled(aten.embedding.default)
 def _embedding(*_: Any) -> Attrs:
     return {"axis": 0}

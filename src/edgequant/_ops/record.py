@@ -33,7 +33,6 @@ class Layout(Enum):
     CHANNELS_LAST = auto()
     LAST_AXIS = auto()  # The axis that it works along is stored last.
     MATRIX = auto()  # The last two axes stay last.
-    MODEL = auto()  # The model's own order only.
     RESHAPE = auto()
     TRANSPOSE = auto()
 

@@ -21,6 +21,12 @@ def _of_floats(node: fx.Node) -> bool:
     return is_float(node.all_input_nodes[0])
 
 
+def _over_an_image(node: fx.Node) -> bool:
+    return len(shape_of(node.all_input_nodes[0])) == 4 and _axes(node, *arguments(node))["axes"] == (2, 3)
+
+
+GLOBAL_POOL = Op("global_pool", commutes=True, kind="mean")
+GLOBAL_POOL.spelled(aten.mean.dim, when=_over_an_image)(_axes)
 Op("mean", commutes=True).spelled(aten.mean.dim, aten.mean.default, when=_of_floats)(_axes)
 Op("sum", commutes=True).spelled(aten.sum.dim_IntList, aten.sum.default, when=_of_floats)(_axes)
 Op("reduce_max", Range.SHARED, monotone=True).spelled(aten.amax.default, aten.max.default, when=_of_floats)(_axes)

@@ -43,7 +43,9 @@ def _conv(_: fx.Node, x: Any, weight: Any, bias: Any, stride: Any, padding: Any,
 def _conv_transpose(_: fx.Node, x: Any, weight: Any, bias: Any, *geometry: Any) -> Attrs:
     _stored(weight, bias)
     stride, padding, extra, groups, dilation = geometry
-    stride, padding, extra, dilation = (per_axis(v, len(shape_of(weight)) - 2) for v in (stride, padding, extra, dilation))
+    stride, padding, extra, dilation = (
+        per_axis(v, len(shape_of(weight)) - 2) for v in (stride, padding, extra, dilation)
+    )
     sides = tuple((crop, crop - more) for crop, more in zip(padding, extra, strict=True))
     return {"stride": stride, "dilation": dilation, "padding": sides, "groups": groups}
 

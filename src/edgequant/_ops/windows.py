@@ -8,6 +8,7 @@ from torch import fx
 
 from .nodes import arguments, shape_of
 from .record import Attrs, Layout, Op, Range
+from .reductions import GLOBAL_POOL
 
 aten: Any = torch.ops.aten
 
@@ -15,13 +16,17 @@ AVG_POOL = Op("avg_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
 MAX_POOL = Op("max_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True, monotone=True)
 RESIZE = Op("resize", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
 
-_ADAPTIVE = {aten.adaptive_avg_pool1d.default: 1, aten.adaptive_avg_pool2d.default: 2}
-_POOLS_1D = (aten.avg_pool1d.default, aten.max_pool1d.default)
+_ADAPTIVE = (aten.adaptive_avg_pool1d.default, aten.adaptive_avg_pool2d.default)
+_POOLS_1D = (aten.avg_pool1d.default, aten.max_pool1d.default, aten.adaptive_avg_pool1d.default)
 
 
 def per_axis(value: int | Sequence[int], axes: int) -> tuple[int, ...]:
     values = (value,) if isinstance(value, int) else tuple(value)
     return values * axes if len(values) == 1 else values
+
+
+def _axes(pool: fx.Node) -> int:
+    return 1 if pool.target in _POOLS_1D else 2
 
 
 def _sizes(node: fx.Node, axes: int) -> list[tuple[int, int]]:
@@ -31,7 +36,7 @@ def _sizes(node: fx.Node, axes: int) -> list[tuple[int, int]]:
 
 def _window(node: fx.Node, kernel: Any, stride: Any, padding: Any) -> Attrs:
     """The far side gets the padding that the last window reaches, which covers `ceil_mode` too."""
-    axes = 1 if node.target in _POOLS_1D else 2
+    axes = _axes(node)
     kernel, stride, padding = (per_axis(value, axes) for value in (kernel, stride or kernel, padding))
     sides = tuple(
         (before, max(0, (out - 1) * step + size - before - length))
@@ -47,8 +52,25 @@ def _max_pool(node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, *_:
     return _window(node, kernel, stride, padding)
 
 
+def _covers_everything(node: fx.Node) -> bool:
+    if node.target in _ADAPTIVE:
+        return set(per_axis(arguments(node)[1], 1)) == {1}
+    _, kernel, _, padding, _, _, *divisor = arguments(node)
+    axes = _axes(node)
+    return per_axis(kernel, axes) == shape_of(node.all_input_nodes[0])[-axes:] and not any(
+        (*per_axis(padding, 1), *divisor)
+    )
+
+
+@GLOBAL_POOL.spelled(*_ADAPTIVE, aten.avg_pool1d.default, aten.avg_pool2d.default, when=_covers_everything)
+def _global_pool(node: fx.Node, *_: Any) -> Attrs:
+    return {"axes": tuple(range(len(shape_of(node))))[-_axes(node) :]}
+
+
 @AVG_POOL.spelled(aten.avg_pool1d.default, aten.avg_pool2d.default, when=lambda node: not any(arguments(node)[6:]))
-def _avg_pool(node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts: bool, *_: Any) -> Attrs:
+def _avg_pool(
+    node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, ceil: bool, counts: bool, *_: Any
+) -> Attrs:
     """`zeros` is the part of the padding that the average counts."""
     attrs = _window(node, kernel, stride, padding)
     zeros = tuple((before * counts, min(before, after) * counts) for before, after in attrs["padding"])
@@ -56,11 +78,9 @@ def _avg_pool(node: fx.Node, x: Any, kernel: Any, stride: Any, padding: Any, cei
     return attrs | {"padding": unseen, "zeros": zeros}
 
 
-@AVG_POOL.spelled(
-    *_ADAPTIVE, when=lambda node: all(length % out == 0 for length, out in _sizes(node, _ADAPTIVE[node.target]))
-)
+@AVG_POOL.spelled(*_ADAPTIVE, when=lambda node: all(length % out == 0 for length, out in _sizes(node, _axes(node))))
 def _adaptive_avg_pool(node: fx.Node, *_: Any) -> Attrs:
-    kernel = tuple(length // out for length, out in _sizes(node, _ADAPTIVE[node.target]))
+    kernel = tuple(length // out for length, out in _sizes(node, _axes(node)))
     return {"kernel": kernel, "stride": kernel, "padding": ((0, 0),) * len(kernel)}
 
 

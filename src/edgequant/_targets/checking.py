@@ -33,4 +33,6 @@ def check_names(target: Target, file: str) -> None:
         for dtype, (scale, zero_point) in by_type.items():
             low, high = integer_range(dtype)
             if not (1e-30 < scale < 1e30 and low <= zero_point <= high):
-                raise Error(f"{file}: fixed.{operator}.{dtype} must be a positive scale and a zero point within {dtype}.")
+                raise Error(
+                    f"{file}: fixed.{operator}.{dtype} must be a positive scale and a zero point within {dtype}."
+                )

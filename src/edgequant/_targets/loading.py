@@ -76,7 +76,9 @@ def _user_target(path: Path) -> Target:
     table = read_toml(path, "target file")
     version = table.pop("format_version", _FORMAT_VERSION)
     if version != _FORMAT_VERSION:
-        raise Error(f"{path} has format version {version!r}, and this release reads {_FORMAT_VERSION}. Upgrade edgequant.")
+        raise Error(
+            f"{path} has format version {version!r}, and this release reads {_FORMAT_VERSION}. Upgrade edgequant."
+        )
     table = {"name": path.stem, "summary": f"From {path.name}"} | table
     if "extends" in table:
         base = str(table.pop("extends"))

@@ -24,11 +24,16 @@ class Target:
     formats: tuple[str, ...]
     runtime: str | None = None  # What verifies a build and runs it on the host.
     precisions: tuple[str, ...] = ("a8w8",)
+    dynamic_shapes: bool = False
     # Before calibration:
     decompose: tuple[str, ...] = ()  # Operators to write in terms of others.
     # In the Plan:
+    quantizes: tuple[str, ...] | None = None  # If given, the only operators with integer kernels: the rest stay float.
+    keeps_whole: tuple[str, ...] = ()  # Composite operators that it has kernels for.
     fusions: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # Operator -> the activations that it absorbs.
-    fixed: Mapping[str, Mapping[str, tuple[float, int]]] = field(default_factory=dict)  # Operator -> type -> parameters.
+    fixed: Mapping[str, Mapping[str, tuple[float, int]]] = field(
+        default_factory=dict
+    )  # Operator -> type -> parameters.
     shared_range: tuple[str, ...] = ()  # Operators whose result keeps its input's parameters, beyond the data movers.
     per_tensor_weights: tuple[str, ...] = ()
     symmetric_inputs: tuple[str, ...] = ()

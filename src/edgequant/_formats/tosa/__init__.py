@@ -1,6 +1,5 @@
-"""TOSA: a writer from the integer graph, and Arm's reference model to run what it writes."""
+"""TOSA: a writer from the integer graph."""
 
-from .reference import open_reference
 from .writer import write
 
-__all__ = ["open_reference", "write"]
+__all__ = ["write"]

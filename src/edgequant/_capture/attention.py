@@ -1,0 +1,81 @@
+"""What a softmax needs of the operators around it."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import fx
+
+from edgequant._ops import Range, is_float, read, shape_of
+
+from .editing import add_constant, constant_value, replace_with
+from .marks import WIDE
+
+# A score this far down weighs nothing, and an integer addition can still hold it beside the real scores.
+MASK_FILL = -256.0
+_MASKED_BELOW = -64.0
+# With more keys than this, attention weights get too small for steps of 1/256.
+_KEYS_AT_8_BITS = 16
+
+
+def _softmaxes(graph: fx.Graph) -> list[fx.Node]:
+    return [node for node in graph.nodes if (call := read(node)) and call.op.name == "softmax"]
+
+
+def _score_path(softmax: fx.Node) -> Iterator[fx.Node]:
+    """The elementwise operators and data movers that lead to a softmax, and what they read."""
+    pending, seen = list(softmax.all_input_nodes), set()
+    while pending:
+        node = pending.pop()
+        if node in seen or not is_float(node):
+            continue
+        seen.add(node)
+        call = read(node)
+        if call and (call.op.range is Range.SHARED or call.op.name in ("add", "sub", "mul")):
+            pending += call.inputs
+        yield node
+
+
+def soften_masks(graph: fx.Graph, keep: Callable[[fx.Node], bool]) -> None:
+    """Infinite and huge fills would take the whole integer range. Replace them with one that does the same job."""
+    for softmax in _softmaxes(graph):
+        for node in [] if keep(softmax) else list(_score_path(softmax)):
+            call = read(node)
+            if call and call.weight is None and not node._erased:
+                for operand in call.inputs:
+                    if operand.op == "get_attr" and is_float(operand) and not node._erased:
+                        _soften(node, call.op.name, operand)
+
+
+def _soften(node: fx.Node, name: str, constant: fx.Node) -> None:
+    value = constant_value(constant)
+    masked = value < _MASKED_BELOW
+    if name == "add" and masked.any() and value.numel() > 1:
+        # Selecting leaves the addition with only the finite part, such as a position bias, at its own fine scale.
+        scores: Any = node.args[node.args[0] is constant]
+        finite = value.masked_fill(masked, 0)
+        operands = [add_constant(node, masked), scores, *([add_constant(node, finite)] if finite.any() else [])]
+        replace_with(node, lambda mask, x, *bias: torch.where(mask, torch.full((), MASK_FILL), sum(bias, x)), *operands)
+    elif (value.abs() >= 1e4).any():
+        huge = value.abs() >= 1e4
+        node.replace_input_with(constant, add_constant(node, torch.where(huge, -MASK_FILL * value.sign(), value)))
+
+
+def widen_attention(graph: fx.Graph) -> None:
+    """Mark a long softmax that weighs the rows of a matrix product, with its scores and that product."""
+    for softmax in _softmaxes(graph):
+        keys = shape_of(softmax)[softmax.args[1]] if shape_of(softmax) else 1  # type: ignore[index]
+        after = list(_up_to_products(softmax))
+        if isinstance(keys, int) and keys > _KEYS_AT_8_BITS and after:
+            before = [node for node in _score_path(softmax) if node.op == "call_function"]
+            for node in (*before, softmax, *after):
+                node.meta[WIDE] = True
+
+
+def _up_to_products(node: fx.Node) -> Iterator[fx.Node]:
+    for user in node.users:
+        call = read(user)
+        if call and call.op.name == "matmul":
+            yield user
+        elif call and call.op.range is Range.SHARED and (rest := list(_up_to_products(user))):
+            yield from (user, *rest)

@@ -1,0 +1,79 @@
+"""Matrix products in their rarer spellings, and attention."""
+
+import math
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgequant._ops import Unsupported
+
+from .registry import decomposes
+
+aten: Any = torch.ops.aten
+
+
+@decomposes(aten.linear.default)
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    product = x @ (weight if weight.ndim == 1 else weight.t())
+    return product if bias is None else product + bias
+
+
+@decomposes(aten.addmm.default, aten.baddbmm.default)
+def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
+    return (a @ b) * alpha + bias * beta if beta else (a @ b) * alpha
+
+
+@decomposes(aten.matmul.default, aten.mv.default, aten.dot.default)
+def product_with_a_vector(a: Tensor, b: Tensor) -> Tensor:
+    return (a @ b.unsqueeze(-1)).squeeze(-1) if b.ndim == 1 else (a.unsqueeze(0) @ b).squeeze(-2)
+
+
+@decomposes(aten.convolution.default)
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    stride, padding, dilation, transposed, extra, groups = geometry
+    if weight.ndim > 4:
+        raise Unsupported("it has three spatial axes")
+    if transposed:
+        function = F.conv_transpose1d if weight.ndim == 3 else F.conv_transpose2d
+        return function(x, weight, bias, stride, padding, extra, groups, dilation)
+    return (F.conv1d if weight.ndim == 3 else F.conv2d)(x, weight, bias, stride, padding, dilation, groups)
+
+
+@decomposes(aten.sum.dim_IntList, aten.sum.default)
+def integer_sum(x: Tensor, *given: Any) -> Tensor:
+    """No runtime sums plain integers, so halves are added until one entry is left."""
+    axes, keep = given[:2] if len(given) > 1 else (None, False)
+    x, axes = x.long(), axes or list(range(x.ndim))
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            low, high, *odd = x.split(size // 2, axis)
+            x = torch.cat([low + high, *odd], axis)
+    return (x if keep else x.squeeze(axes)).to(given[-1] or x.dtype)
+
+
+@decomposes(aten.cumsum.default)
+def cumsum(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
+    """Each step adds the sums so far, shifted twice as far as in the step before."""
+    x, shift = x if x.is_floating_point() else x.long(), 1
+    while shift < x.shape[axis]:
+        earlier = x.narrow(axis, 0, x.shape[axis] - shift)
+        x, shift = x + torch.cat([torch.zeros_like(x.narrow(axis, 0, shift)), earlier], axis), shift * 2
+    return x.to(dtype or x.dtype)
+
+
+@decomposes(aten.scaled_dot_product_attention.default)
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, causal: bool, *options: Any
+) -> Tensor:
+    scale, grouped = options
+    if grouped:
+        key, value = (x.repeat_interleave(query.shape[-3] // x.shape[-3], -3) for x in (key, value))
+    scores = query @ key.transpose(-1, -2) * (query.shape[-1] ** -0.5 if scale is None else scale)
+    if causal:
+        mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if mask is not None:
+        scores = torch.where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask
+    weights = scores.softmax(-1)
+    return (F.dropout(weights, dropout) if dropout else weights) @ value

@@ -1,0 +1,202 @@
+"""torch.export, and a flat graph of our own that shares no structure with the user's model."""
+
+import copy
+import dataclasses
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx, nn
+from torch._subclasses import FakeTensorMode
+from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
+
+from edgequant._errors import Error
+
+from .editing import constant_value
+from .mutation import remove_mutation, written_root
+
+
+@dataclass(frozen=True)
+class Captured:
+    """`module` takes the tensors among the flattened arguments, and returns a tuple of those among the results."""
+
+    module: fx.GraphModule
+    input_names: tuple[str, ...]
+    output_names: tuple[str, ...]
+    results: Any  # The structure of the model's result, with each tensor's index in its place.
+
+
+def runnable(model: object) -> nn.Module:
+    """The model as a float32 module on the CPU: itself if it is one, otherwise a copy."""
+    if isinstance(model, ExportedProgram):
+        model = model.module()
+    if isinstance(model, Mapping):
+        raise Error(
+            "The model is a dictionary, such as a state_dict, which holds weights but no code. Build the model, "
+            "call model.load_state_dict(weights), and pass the model."
+        )
+    if isinstance(model, torch.jit.ScriptModule):
+        raise Error("The model is TorchScript, which torch.export cannot read. Pass the nn.Module it was made from.")
+    if not isinstance(model, nn.Module):
+        advice = " Call it to make an instance." if isinstance(model, type) else ""
+        raise Error(f"The model must be an nn.Module or an ExportedProgram, not {type(model).__name__}.{advice}")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    tensors = [*model.parameters(), *model.buffers()]
+    if any(tensor.is_meta for tensor in tensors):
+        raise Error("The model's weights are on the meta device, so they have no values. Load them first.")
+    if any(t.device.type != "cpu" or (t.is_floating_point() and t.dtype != torch.float32) for t in tensors):
+        return copy.deepcopy(model).cpu().float()
+    return model
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Eval mode without gradients. Every submodule gets its own mode back, and every buffer its values."""
+    modes = {module: module.training for module in model.modules()}
+    buffers = {(m, name): (b, b.clone()) for m in modes for name, b in m.named_buffers(recurse=False)}
+    try:
+        for module in modes:
+            module.training = False
+        with torch.no_grad(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode
+        for (module, name), (buffer, values) in buffers.items():
+            if getattr(module, name, None) is not buffer:
+                setattr(module, name, buffer)
+            if not torch.equal(buffer, values):
+                buffer.data.copy_(values)
+
+
+def capture(model: nn.Module | ExportedProgram, args: tuple, kwargs: dict, dynamic_shapes: Any = None) -> Captured:
+    """A program that was exported with dynamic shapes is given those of the example."""
+    leaves = [leaf for leaf in pytree.tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    example = leaves if isinstance(model, ExportedProgram) and dynamic_shapes is None else None
+    program = model if isinstance(model, ExportedProgram) else _export(model, args, kwargs, dynamic_shapes)
+    captured = flat_copy(program.module(), example)
+    if remove_mutation(captured.module.graph):
+        # Writes through views need torch's own functionalization, which is too slow to run on every model.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            captured = flat_copy(program.run_decompositions({}).module(), example)
+        if state := [written_root(node) for node in remove_mutation(captured.module.graph)]:
+            raise Error(
+                f"The model changes its own tensors when it runs ({', '.join(node.name for node in state[:3])}). "
+                "If it was exported in training mode, call model.eval() and export it again. "
+                "If it keeps a state, pass the state in as an argument and return the new one."
+            )
+    return captured
+
+
+def _export(model: nn.Module, args: tuple, kwargs: dict, dynamic_shapes: Any) -> ExportedProgram:
+    args, kwargs = pytree.tree_map_only(
+        torch.Tensor, torch.clone, (args, kwargs)
+    )  # One tensor given twice is two inputs.
+    try:
+        with evaluating(model):
+            return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
+    except Exception as error:
+        raise Error(
+            f"torch.export cannot trace {type(model).__name__}{_user_line(error)}: {str(error).strip().splitlines()[0]}\n"
+            "The usual cause is Python code that depends on a tensor's values (if, .item(), .numpy()). "
+            "Write it with tensor operations such as torch.where, or move it out of the model."
+        ) from error
+
+
+def _user_line(error: Exception) -> str:
+    line, traceback = "", error.__traceback__
+    while traceback:
+        if traceback.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in (
+            "torch",
+            "edgequant",
+            "contextlib",
+        ):
+            line = f" at {traceback.tb_frame.f_code.co_filename}:{traceback.tb_lineno}"
+        traceback = traceback.tb_next
+    return line
+
+
+def flat_copy(source: fx.GraphModule, inputs: Sequence[torch.Tensor] | None = None) -> Captured:
+    """Stored tensors are shared with the source, so passes replace them and never write into them.
+
+    With `inputs`, every shape becomes what it is for those.
+    """
+    graph, root = fx.Graph(), nn.Module()
+    copies: dict[fx.Node, Any] = {}
+    for node in source.graph.nodes:
+        if node.op == "placeholder" and not isinstance(node.meta.get("val"), torch.Tensor):
+            copies[node] = node.meta.get("val")
+        elif node.op == "output" or (node.op == "call_module" and not node.users):  # The latter checks input shapes.
+            continue
+        else:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+            if node.op in ("get_attr", "call_module"):
+                copies[node].target = name = f"stored_{node.name}"
+                _store(root, name, node)
+    leaves = pytree.tree_leaves(fx.map_arg(source.graph.output_node().args[0], copies.__getitem__))
+    graph.output(tuple(leaf for leaf in leaves if isinstance(leaf, fx.Node)))
+    names, results = _describe_results(source, leaves)
+    module = fx.GraphModule(root, graph)
+    if inputs is not None:
+        _specialize(module, inputs)
+    return Captured(module, tuple(str(node.target) for node in graph.find_nodes(op="placeholder")), names, results)
+
+
+def _specialize(module: fx.GraphModule, inputs: Sequence[torch.Tensor]) -> None:
+    expected = [node.meta["val"].shape for node in module.graph.find_nodes(op="placeholder")]
+    given = [tensor.shape for tensor in inputs]
+    if len(given) != len(expected) or any(
+        len(a) != len(b) or any(isinstance(size, int) and size != other for size, other in zip(a, b, strict=True))
+        for a, b in zip(expected, given, strict=True)
+    ):
+        raise Error(f"The graph takes the shapes {[*map(list, expected)]}, but the example has {[*map(list, given)]}.")
+    interpreter, mode = fx.Interpreter(module, garbage_collect_values=False), FakeTensorMode(allow_non_fake_inputs=True)
+    with torch.no_grad():
+        interpreter.run(*(tensor.clone() for tensor in inputs))
+    for node, value in interpreter.env.items():
+        node.meta["val"] = pytree.tree_map_only(torch.Tensor, lambda t: mode.from_tensor(t, static_shapes=True), value)
+    for node in list(module.graph.nodes):
+        if node.op == "call_function" and isinstance(size := node.meta["val"], int | bool | float):
+            for user in list(node.users):
+                user.args, user.kwargs = fx.map_arg((user.args, user.kwargs), lambda n: size if n is node else n)  # noqa: B023
+            module.graph.erase_node(node)
+
+
+def _store(root: nn.Module, name: str, node: fx.Node) -> None:
+    try:
+        root.add_module(name, node.graph.owning_module.get_submodule(node.target))  # type: ignore[union-attr, arg-type]
+    except AttributeError:
+        root.register_buffer(name, constant_value(node))
+
+
+def _describe_results(source: fx.GraphModule, leaves: list[Any]) -> tuple[tuple[str, ...], Any]:
+    tensors = [index for index, leaf in enumerate(leaves) if isinstance(leaf, fx.Node)]
+    if not tensors:
+        raise Error("The model returns no tensor. Its forward must return what the device is to compute.")
+    spec = getattr(source, "_out_spec", None)
+    places = [tensors.index(index) if index in tensors else None for index in range(len(leaves))]
+    structure = pytree.tree_unflatten(places, spec) if spec else places[0] if len(places) == 1 else places
+    names: dict[int, str] = {}
+
+    def plain(value: Any, path: tuple[str, ...]) -> Any:
+        if dataclasses.is_dataclass(value) and not isinstance(value, Mapping):
+            value = vars(value)
+        if isinstance(value, Mapping):
+            return {str(key): plain(item, (*path, str(key))) for key, item in value.items()}
+        if isinstance(value, tuple | list):
+            keys = getattr(value, "_fields", None) or [f"{'' if path else 'output_'}{i}" for i in range(len(value))]
+            return [plain(item, (*path, key)) for key, item in zip(keys, value, strict=True)]
+        if value is not None:
+            name = "_".join(path) or "output"
+            names[value] = f"{name}_{value}" if name in names.values() else name
+        return value
+
+    results = plain(structure, ())
+    return tuple(names[index] for index in range(len(tensors))), results

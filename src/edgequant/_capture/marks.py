@@ -1,0 +1,7 @@
+"""Keys of `node.meta` by which one step tells a later one what the graph no longer shows."""
+
+COMPOSITE = "edgequant_composite"  # The name of the operator that the node is a part of.
+WIDE = "edgequant_wide"  # 8 bits are too few for the node.
+STATE_OUTPUT = "edgequant_state_output"  # On an input: the index of the output that is fed back to it.
+FLOAT = "edgequant_float"  # The node was left in float on purpose, whatever is quantized around it.
+REFUSED = "edgequant_refused"  # Why the node could not be decomposed.

@@ -1,0 +1,103 @@
+"""The child process of child.py, run as a script so that it loads nothing else of the package.
+
+For each line that it reads, it runs the model on inputs.npz, writes outputs.npz and answers with a line.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Runner = Callable[[list[np.ndarray]], list[np.ndarray]]
+
+UNSIGNED_SUFFIX = ":uint8"
+_TOSA_TYPES = {"BOOL": "bool", "INT8": "int8", "INT16": "int16", "INT32": "int32", "FP32": "float32"}
+_ARENA_TO_TRY = (16 << 20, 2000 << 20)
+
+
+def serve(package: str, folder: Path, *settings: int) -> None:
+    answers = os.dup(1)
+    os.dup2(2, 1)
+    run = _micro(folder, *settings) if package == "tflite_micro" else _tosa(folder)
+    for _ in sys.stdin:
+        with np.load(folder / "inputs.npz", allow_pickle=False) as file:
+            inputs = [np.asarray(file[f"arr_{index}"], order="C") for index in range(len(file))]
+        np.savez(folder / "outputs.npz", *run(inputs))
+        os.write(answers, b"\n")
+
+
+def _micro(folder: Path, output_count: int) -> Runner:
+    from tflite_micro import runtime
+
+    model = (folder / "model").read_bytes()
+
+    def loads(size: int) -> bool:
+        """Tried in a fork, since an arena that is too small can crash the runtime."""
+        if (child := os.fork()) == 0:
+            try:
+                runtime.Interpreter.from_bytes(model, arena_size=size).print_allocations()
+                os._exit(0)
+            finally:
+                os._exit(1)
+        return os.waitpid(child, 0)[1] == 0
+
+    if not any(map(loads, _ARENA_TO_TRY)):
+        sys.exit("It does not load the file.")
+    used = int(re.findall(r"Arena allocation total (\d+)", (folder / "log").read_text(errors="replace"))[-1])
+    # Planning the arena takes some room of its own, so what is left in use at the end may not be enough.
+    size = next(filter(loads, (-(-int(used * 1.005**attempt**2) // 16) * 16 for attempt in range(64))))
+    engine = runtime.Interpreter.from_bytes(model, arena_size=size)
+    (folder / "arena").write_text(str(size))
+
+    def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        for index, array in enumerate(inputs):
+            engine.set_input(array, index)
+        engine.invoke()
+        return [engine.get_output(index) for index in range(output_count)]
+
+    return run
+
+
+def _tosa(folder: Path) -> Runner:
+    import tosa_reference_model as reference
+
+    model = (folder / "model").read_bytes()
+    input_ports, output_ports = _tosa_interface(model)
+
+    def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
+        # The model itself copies bytes, whatever they were meant to be.
+        if (given := [(x.dtype.name, x.shape) for x in inputs]) != input_ports:
+            sys.exit(f"The file takes {input_ports}, and was given {given}.")
+        outputs, status = reference.run(model, inputs)
+        if status != reference.GraphStatus.TOSA_VALID:
+            sys.exit(f"Its verdict is {status.name}.")
+        return [y.view(dtype) for y, (dtype, _) in zip(outputs, output_ports, strict=True)]
+
+    return run
+
+
+def _tosa_interface(model: bytes) -> list[list[tuple[str, tuple[int, ...]]]]:
+    """The type and shape of each input, and of each output."""
+    from tosa.DType import DType
+    from tosa.TosaGraph import TosaGraph
+
+    if model[4:8] != b"TOSA":
+        sys.exit("This is not a TOSA file.")
+    block = TosaGraph.GetRootAs(model).Regions(0).Blocks(0)
+    tensors = {tensor.Name(): tensor for tensor in map(block.Tensors, range(block.TensorsLength()))}
+    types = {getattr(DType, name): dtype for name, dtype in _TOSA_TYPES.items()}
+
+    def describe(tensor: Any) -> tuple[str, tuple[int, ...]]:
+        dtype = "uint8" if tensor.Name().endswith(UNSIGNED_SUFFIX.encode()) else types[tensor.Type()]
+        return dtype, tuple(map(tensor.Shape, range(tensor.ShapeLength())))
+
+    ports = ((block.Inputs, block.InputsLength()), (block.Outputs, block.OutputsLength()))
+    return [[describe(tensors[name(index)]) for index in range(count)] for name, count in ports]
+
+
+if __name__ == "__main__":
+    serve(sys.argv[1], Path(sys.argv[2]), *map(int, sys.argv[3:]))

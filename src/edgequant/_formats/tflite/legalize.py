@@ -1,0 +1,80 @@
+"""Rewrites after which every node is one TFLite operator."""
+
+import math
+from functools import partial, update_wrapper
+
+import numpy as np
+
+from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._numerics import integer_range
+from edgequant._targets import Target
+
+from .functions import fixed_results, function_without_kernel
+from .windows import average_by_regions, crop_after_transposing, explicit_padding
+
+_ACTIVATIONS = {
+    "NONE": (-math.inf, math.inf),
+    "RELU": (0.0, math.inf),
+    "RELU6": (0.0, 6.0),
+    "RELU_N1_TO_1": (-1.0, 1.0),
+}
+_MOST_CONCAT_INPUTS = 10  # TFLite Micro's limit.
+
+
+def legalize(graph: Graph, target: Target) -> Graph:
+    tables = update_wrapper(partial(function_without_kernel, target=target), function_without_kernel)
+    windows = explicit_padding, crop_after_transposing, average_by_regions
+    return rewrite(graph, *windows, _lone_clamp, _unfused_clamp, fixed_results, tables, _long_concat)
+
+
+def activation(node: Node) -> str | None:
+    """The fused activation that has the effect of the node's clamp, if one has."""
+    clamp = node.attrs.get("clamp", _ACTIVATIONS["NONE"])
+    # The model's own activation is named even where saturation already does its work: Vela's estimates depend on it.
+    for name, bounds in sorted(_ACTIVATIONS.items(), key=lambda entry: entry[1] != clamp):
+        if _saturation(node, bounds) == node.integer_bounds if node.output.qparams else bounds == clamp:
+            return name
+    return None
+
+
+def _saturation(node: Node, bounds: tuple[float, float]) -> tuple[int, ...]:
+    q = node.output.q
+    return tuple(np.clip(np.rint(np.array(bounds) / q.scale) + q.zero_point, *integer_range(q.dtype)).astype(int))
+
+
+def _lone_clamp(builder: Builder, node: Node) -> Tensor | None:
+    if node.kind != "clamp" or activation(node) in ("RELU", "RELU6"):
+        return None
+    x, y = node.inputs[0], node.output
+    if y.qparams and node.integer_bounds == integer_range(y.dtype):
+        return builder.add("convert", [x], y)
+    return _bounded(builder, node, builder.convert(x, y.q) if y.qparams else x)
+
+
+def _unfused_clamp(builder: Builder, node: Node) -> Tensor | None:
+    if node.kind == "clamp" or "clamp" not in node.attrs or activation(node):
+        return None
+    attrs = {name: value for name, value in node.attrs.items() if name != "clamp"}
+    return _bounded(builder, node, builder.add(node.kind, node.inputs, node.output.like(), **attrs))
+
+
+def _bounded(builder: Builder, node: Node, x: Tensor) -> Tensor:
+    y = node.output
+    bounds, ends = (
+        (node.integer_bounds, integer_range(y.dtype)) if y.qparams else (node.attrs["clamp"], _ACTIVATIONS["NONE"])
+    )
+    steps = [
+        (kind, bound) for kind, bound, end in zip(("maximum", "minimum"), bounds, ends, strict=True) if bound != end
+    ]
+    for kind, bound in steps:
+        limit = builder.constant(np.full((1,) * y.rank, bound), y.dtype, y.q if y.qparams else None)
+        x = builder.add(kind, [x, limit], y if kind == steps[-1][0] else y.like())
+    return x if steps else builder.reshape(x, y.shape, y)
+
+
+def _long_concat(builder: Builder, node: Node) -> Tensor | None:
+    if node.kind != "concat" or len(node.inputs) <= _MOST_CONCAT_INPUTS:
+        return None
+    axis, starts = node.attrs["axis"], range(0, len(node.inputs), _MOST_CONCAT_INPUTS)
+    parts = [builder.concat(node.inputs[start : start + _MOST_CONCAT_INPUTS], axis) for start in starts]
+    return builder.concat(parts, axis, node.output)

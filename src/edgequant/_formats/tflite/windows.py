@@ -1,0 +1,86 @@
+"""TFLite's windows are padded in two ways only, SAME and VALID. Every other padding is written in terms of those."""
+
+import itertools
+
+import numpy as np
+
+from edgequant._ir import Builder, Node, Tensor
+
+_NO_PADDING = ((0, 0), (0, 0))
+
+
+def _spans(node: Node) -> list[int]:
+    kernel = node.attrs.get("kernel") or node.inputs[1].shape[1:3]
+    return [(size - 1) * step + 1 for size, step in zip(kernel, node.attrs.get("dilation", (1, 1)), strict=True)]
+
+
+def padding_scheme(node: Node) -> str | None:
+    """The scheme that gives the node's windows, if one does."""
+    inputs, outputs = node.inputs[0].shape[1:3], node.output.shape[1:3]
+    if node.kind == "conv_transpose":
+        inputs, outputs = outputs, inputs
+    axes = list(zip(inputs, outputs, _spans(node), node.attrs["stride"], node.attrs["padding"], strict=True))
+    if all(before == 0 and out == (size - span) // step + 1 for size, out, span, step, (before, _) in axes):
+        return "VALID"
+    same = (
+        out == -(-size // step) and before == max((out - 1) * step + span - size, 0) // 2
+        for size, out, span, step, (before, _) in axes
+    )
+    return "SAME" if all(same) else None
+
+
+def explicit_padding(builder: Builder, node: Node) -> Tensor | None:
+    if node.kind not in ("conv", "max_pool") or padding_scheme(node):
+        return None
+    x, value = node.inputs[0], 0.0 if node.kind == "conv" else -np.inf
+    padded = builder.pad(x, dict(enumerate(node.attrs["padding"], 1)), value)
+    return builder.put(node.but(padded, *node.inputs[1:], padding=_NO_PADDING))
+
+
+def crop_after_transposing(builder: Builder, node: Node) -> Tensor | None:
+    if node.kind != "conv_transpose":
+        return None
+    x, weight, bias = node.inputs
+    sides = list(zip(weight.shape[1:3], node.attrs["stride"], node.attrs["padding"], strict=True))
+    # Zero taps lengthen the result, and keep a kernel from being shorter than its stride, which delegates refuse.
+    extra = [max(-after, step - size, 0) for size, step, (_, after) in sides]
+    if any(extra):
+        longer = weight.holding(np.pad(weight.values, ((0, 0), (0, extra[0]), (0, extra[1]), (0, 0))))
+        padding = tuple((before, after + more) for (_, _, (before, after)), more in zip(sides, extra, strict=True))
+        return builder.put(node.but(x, longer, bias, padding=padding))
+    exact = all(before + after == size - step for size, step, (before, after) in sides)
+    if node.attrs["padding"] == _NO_PADDING or (exact and padding_scheme(node) == "SAME"):
+        return None
+    batch, height, width, channels = node.output.shape
+    (top, bottom), (left, right) = node.attrs["padding"]
+    whole = node.output.like((batch, top + height + bottom, left + width + right, channels))
+    builder.put(node.but(output=whole, padding=_NO_PADDING))
+    return builder.slice(whole, {1: range(top, top + height), 2: range(left, left + width)}, node.output)
+
+
+def average_by_regions(builder: Builder, node: Node) -> Tensor | None:
+    """Windows that hang over the edge are smaller windows: pool each region with its own, and join the results."""
+    if node.kind != "avg_pool" or padding_scheme(node):
+        return None
+    x, stride, rows = node.inputs[0], node.attrs["stride"], []
+    for down, height, kernel_height in _regions(node, 1):
+        row = []
+        for across, width, kernel_width in _regions(node, 2):
+            pooled = node.output.like((x.shape[0], height, width, x.shape[3]))
+            part = builder.slice(x, {1: down, 2: across})
+            kernel = kernel_height, kernel_width
+            row.append(builder.put(node.but(part, output=pooled, kernel=kernel, stride=stride, padding=_NO_PADDING)))
+        rows.append(builder.concat(row, 2))
+    return builder.concat(rows, 1, node.output)
+
+
+def _regions(node: Node, axis: int) -> list[tuple[range, int, int]]:
+    """For each run of like windows along an axis: the input that it covers, how many they are, and their size."""
+    size, step, (before, _) = (node.attrs[name][axis - 1] for name in ("kernel", "stride", "padding"))
+    starts = [index * step - before for index in range(node.output.shape[axis])]
+    length, regions = node.inputs[0].shape[axis], []
+    for _, run in itertools.groupby(starts, lambda start: None if 0 <= start <= length - size else start):
+        first, *rest = run
+        covered = range(max(first, 0), min([first, *rest][-1] + size, length))
+        regions.append((covered, 1 + len(rest), min(size, len(covered))))
+    return regions

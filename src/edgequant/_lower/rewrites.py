@@ -1,0 +1,32 @@
+"""Forms that run faster on some targets, which name them in `rewrites`. They come after layout."""
+
+import numpy as np
+
+from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir.builder import Rule
+from edgequant._numerics import QParams
+
+
+def mean_as_pool(builder: Builder, node: Node) -> Tensor | None:
+    x = node.inputs[0]
+    if not (node.kind == "mean" and x.rank == 4 and node.attrs["axes"] == (1, 2) and x.qparams == node.output.qparams):
+        return None
+    if x.shape[1] > 256 or x.shape[1] * x.shape[2] > 65536:  # The largest window that an NPU pools.
+        return None
+    return builder.add("avg_pool", [x], node.output, kernel=x.shape[1:3], stride=(1, 1), padding=((0, 0), (0, 0)))
+
+
+def pool_as_conv(builder: Builder, node: Node) -> Tensor | None:
+    """A depthwise convolution with equal weights, for delegates that lack an integer average pool."""
+    x = node.inputs[0]
+    if not (node.kind == "avg_pool" and x.dtype == "int8" and not np.any(node.attrs["padding"])):
+        return None
+    kernel, channels = node.attrs["kernel"], x.shape[-1]
+    share = QParams(1 / (kernel[0] * kernel[1]), 0, "int8", -127, 127)
+    weight = builder.constant(np.ones((channels, *kernel, 1)), "int8", share)
+    bias = builder.constant(np.zeros(channels), "int32", QParams.of(share.scale * x.q.scale, 0, "int32"))
+    attrs = {name: value for name, value in node.attrs.items() if name != "kernel"}
+    return builder.add("conv", [x, weight, bias], node.output, **attrs, dilation=(1, 1), groups=channels)
+
+
+REWRITES: dict[str, Rule] = {rule.__name__: rule for rule in (mean_as_pool, pool_as_conv)}

@@ -1,0 +1,98 @@
+"""The numbers that fill in a Plan: each group's scale, and each weight's integers."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import fx
+
+from edgequant._capture import constant_value
+from edgequant._errors import Error
+from edgequant._numerics import QParams
+from edgequant._numerics.qparams import SMALLEST_SCALE
+
+from .plan import Group, Interval, Plan, Step
+
+_LARGEST_BIAS = 2.0**30  # Half of int32, which leaves room for the sum that it is added to.
+# Kernels hold the ratio of their input and output scales in fixed point. These bounds suit every runtime.
+_SMALLEST_RATIO, _LARGEST_RATIO = 2.0**-24, 2.0**7
+_RESCALING = ("add", "sub", "mean", "global_pool", "sum", "relu", "relu6", "clamp", "leaky_relu", "prelu", "hardswish")
+
+
+@dataclass(frozen=True)
+class QuantizedWeight:
+    """`values` are int8, arranged as the float weight is. `scales` runs along its channel axis, or is one number."""
+
+    values: torch.Tensor
+    scales: torch.Tensor
+    bias: torch.Tensor | None  # Still float: its scale follows from the input's.
+
+
+@dataclass(frozen=True)
+class Parameters:
+    activations: Mapping[Group, QParams]
+    weights: Mapping[fx.Node, QuantizedWeight]
+
+
+def round_to_nearest(plan: Plan, range_of: Callable[[Group], Interval]) -> Parameters:
+    activations = activation_parameters(plan, range_of)
+    return Parameters(activations, {step.node: nearest_weight(step, plan, activations) for step in plan.weighted()})
+
+
+def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> dict[Group, QParams]:
+    """Parameters that cover each group's range. None is so much finer than its inputs that a kernel would refuse it."""
+    chosen = {group: group.fixed or group.grid.covering(*range_of(group)) for group in plan.groups}
+    for step in plan:
+        group = plan.result_of(step)
+        if group and not group.fixed and (least := _finest_step(step, plan, chosen)) > chosen[group].scale:
+            chosen[group] = group.grid.covering(
+                *(end * least / chosen[group].scale for end in chosen[group].real_range)
+            )
+    return chosen
+
+
+def _finest_step(step: Step, plan: Plan, chosen: Mapping[Group, QParams]) -> float:
+    operands = step.call.inputs if step.call else ()
+    scales = [chosen[plan.edges[x, step.node]].scale for x in operands if (x, step.node) in plan.edges]
+    if scales and step.call and step.call.weight and step.precision:
+        scales.append(float(constant_value(step.call.weight).abs().max()) / step.precision.weight_limits[1])
+    elif step.operator not in ("mul", "matmul"):
+        scales = [max(scales)] if scales and step.operator in _RESCALING else []
+    return math.prod(scales) / _LARGEST_RATIO if scales else 0.0
+
+
+def nearest_weight(step: Step, plan: Plan, activations: Mapping[Group, QParams]) -> QuantizedWeight:
+    assert step.call and step.call.weight and step.call.roles and step.precision
+    weight, axis = constant_value(step.call.weight), step.call.roles.channel_axis
+    bias = constant_value(step.call.bias) if step.call.bias else None
+    low, high = step.precision.weight_limits
+    peaks = weight.abs().amax([other for other in range(weight.ndim) if other != axis])
+    if not (peaks.isfinite().all() and (bias is None or bias.isfinite().all())):
+        raise Error(f"The weights of {step.module or 'the model'} hold NaN or infinity. Check the checkpoint.")
+    scales = torch.maximum(peaks / min(-low, high), least_weight_scales(step, plan, activations, bias))
+    scales = scales if step.per_channel else scales.max()
+    values = (weight / along(scales, axis, weight.ndim)).round_().clamp_(low, high).to(torch.int8)
+    return QuantizedWeight(values, scales, bias)
+
+
+def least_weight_scales(
+    step: Step, plan: Plan, activations: Mapping[Group, QParams], bias: torch.Tensor | None
+) -> torch.Tensor:
+    """For each channel, the scale below which its bias would overflow or its multiplier vanish."""
+    assert step.call and step.call.weight and step.call.roles
+    channels = step.call.weight.meta["val"].shape[step.call.roles.channel_axis]
+    source, result = plan.edges.get((step.call.inputs[0], step.node)), plan.result_of(step)
+    if source is None or result is None:
+        return torch.full((channels,), SMALLEST_SCALE)
+    scale = activations[source].scale
+    least = torch.full((channels,), max(_SMALLEST_RATIO * activations[result].scale / scale, SMALLEST_SCALE))
+    if bias is None:
+        return least
+    # The groups of a transposed convolution share their scales.
+    return torch.maximum(least, bias.abs().cpu().reshape(-1, channels).amax(0) / (scale * _LARGEST_BIAS))
+
+
+def along(scales: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
+    """Scales shaped to broadcast along one axis of a weight."""
+    return scales.reshape([-1 if other == axis else 1 for other in range(rank)])

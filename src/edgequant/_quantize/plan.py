@@ -1,0 +1,101 @@
+"""The Plan, as data: each operator's precision, and which tensors share their quantization parameters."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from torch import fx
+
+from edgequant._numerics import QParams, qparams_for_range
+from edgequant._ops import Call, module_stack
+from edgequant._targets import Precision
+
+Interval = tuple[float, float]
+Edge = tuple[fx.Node, fx.Node]  # (producer, consumer)
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The integers that an activation may take."""
+
+    dtype: str
+    qmin: int
+    qmax: int
+    symmetric: bool
+
+    @classmethod
+    def of(cls, precision: Precision, *, symmetric: bool = False) -> "Grid":
+        low, high = precision.activation_limits
+        symmetric = symmetric or precision.activation_bits == 16
+        return cls(f"int{precision.activation_bits}", max(low, -high) if symmetric else low, high, symmetric)
+
+    def covering(self, low: float, high: float) -> QParams:
+        return qparams_for_range(low, high, self.dtype, self.qmin, self.qmax, symmetric=self.symmetric)
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """Tensors with one scale and zero point: `fixed` by the target, or chosen to cover the values of `members`."""
+
+    grid: Grid
+    members: tuple[fx.Node, ...]
+    fixed: QParams | None = None
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operator. A `precision` of None is float. `call` is None for an operator without a record."""
+
+    node: fx.Node
+    call: Call | None
+    precision: Precision | None
+    reason: str
+    per_channel: bool = True  # Of its weight, if it has one.
+    fused_into: fx.Node | None = None  # The activation that follows with no rounding between.
+
+    @property
+    def module(self) -> str:
+        return next((path for path, _ in reversed(module_stack(self.node))), "")
+
+    @property
+    def operator(self) -> str:
+        return self.call.op.name if self.call else str(self.node.target)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`results` gives the group that a node's value is rounded to, and `edges` the group in which a consumer reads it.
+
+    Where the two differ there is an explicit conversion. Weights and biases are in neither.
+    """
+
+    steps: Mapping[fx.Node, Step]
+    results: Mapping[fx.Node, Group]
+    edges: Mapping[Edge, Group]
+    useful: Mapping[fx.Node, Interval]  # Beyond these bounds a value makes no difference to what reads it.
+
+    @property
+    def groups(self) -> list[Group]:
+        return list(dict.fromkeys([*self.results.values(), *self.edges.values()]))
+
+    def weighted(self) -> Iterator[Step]:
+        """The steps whose weights are quantized, in the order that they run."""
+        return (step for step in self.steps.values() if step.precision and step.call and step.call.weight)
+
+    def result_of(self, step: Step) -> Group | None:
+        """The group of what a step gives, after any activation that it absorbs."""
+        return self.results.get(step.fused_into or step.node)
+
+    def __iter__(self) -> Iterator[Step]:
+        return iter(self.steps.values())
+
+    def __getitem__(self, module: str) -> list[Step]:
+        """The operators of a module and of those inside it."""
+        return [step for step in self if not module or f"{step.module}.".startswith(f"{module}.")]
+
+    def __str__(self) -> str:
+        rows = [("module", "operator", "precision", "why")]
+        for step in self:
+            why = step.reason + (f"; fused with {self.steps[step.fused_into].operator}" if step.fused_into else "")
+            rows.append((step.module or "-", step.operator, str(step.precision or "float"), why))
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

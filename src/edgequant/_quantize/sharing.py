@@ -1,0 +1,157 @@
+"""Which tensors share their parameters. Resolved by union-find, so neither order nor a cycle matters."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from torch import fx
+
+from edgequant._capture import STATE_OUTPUT
+from edgequant._numerics import QParams
+from edgequant._ops import Range, is_constant, is_float
+from edgequant._targets import Precision, Target
+
+from .plan import Edge, Grid, Group, Interval, Step
+from .selection import Selection
+
+# A tensor that is also read elsewhere gives up at most two bits to share a range.
+_MOST_WIDENING = 4.0
+_BOUNDING = ("select", "maximum", "minimum")
+
+
+class _Slots:
+    """A slot is a place that has parameters: a node's result, an edge, or a conversion of a node to a grid."""
+
+    def __init__(self) -> None:
+        self.parent: dict[Hashable, Hashable] = {}
+        self.grid: dict[Hashable, Grid] = {}
+        self.member: dict[Hashable, fx.Node | None] = {}
+        self.fixed: dict[Hashable, QParams] = {}  # By root.
+
+    def add(self, slot: Hashable, grid: Grid, member: fx.Node | None) -> Hashable:
+        self.parent.setdefault(slot, slot)
+        self.grid[slot], self.member[slot] = grid, member
+        return slot
+
+    def root(self, slot: Hashable) -> Hashable:
+        while self.parent[slot] != slot:
+            self.parent[slot] = self.parent[self.parent[slot]]
+            slot = self.parent[slot]
+        return slot
+
+    def join(self, first: Hashable, second: Hashable) -> None:
+        kept, merged = self.root(first), self.root(second)
+        self.parent[merged] = kept
+        if merged in self.fixed:
+            self.fixed[kept] = self.fixed[merged]
+
+    def fixed_of(self, slot: Hashable) -> QParams | None:
+        return self.fixed.get(self.root(slot)) if slot in self.parent else None
+
+    def groups(self) -> dict[Hashable, Group]:
+        members: dict[Hashable, dict[Any, None]] = defaultdict(dict)
+        for slot, member in self.member.items():
+            members[self.root(slot)][member] = None
+        by_root = {
+            root: Group(self.grid[root], tuple(filter(None, nodes)), self.fixed.get(root))
+            for root, nodes in members.items()
+        }
+        return {slot: by_root[self.root(slot)] for slot in self.parent}
+
+
+def share(
+    graph: fx.Graph,
+    steps: Mapping[fx.Node, Step],
+    target: Target,
+    selection: Selection,
+    observed: Mapping[fx.Node, Interval] | None,
+) -> tuple[dict[fx.Node, Group], dict[Edge, Group]]:
+    slots, output = _Slots(), graph.output_node()
+    fused = {step.fused_into for step in steps.values()}
+    for node in graph.nodes:
+        step = steps.get(node)
+        if node.op == "placeholder" and is_float(node):
+            if precision := _io_precision(list(node.users), steps, selection):
+                slots.add(node, Grid.of(precision, symmetric=_all_symmetric(node, steps, target)), node)
+        elif step and step.precision and not step.precision.dynamic:
+            _add_step(slots, step, target, node in fused, observed)
+    for result in filter(is_float, output.all_input_nodes):
+        if precision := _io_precision([result], steps, selection):
+            _read(slots, (result, output), Grid.of(precision))
+    _tie_states(slots, graph)
+    groups = slots.groups()
+    results = {slot: group for slot, group in groups.items() if isinstance(slot, fx.Node)}
+    edges = {s: group for s, group in groups.items() if isinstance(s, tuple) and isinstance(s[1], fx.Node)}
+    return results, edges
+
+
+def _all_symmetric(node: fx.Node, steps: Mapping[fx.Node, Step], target: Target) -> bool:
+    return bool(node.users) and all(u in steps and steps[u].operator in target.symmetric_inputs for u in node.users)
+
+
+def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
+    precision = selection.io
+    if isinstance(precision, str):
+        chosen = [p for node in neighbours if node in steps and (p := selection.choose(node)[0])]
+        precision = max(chosen, key=lambda p: p.activation_bits, default=selection.default)
+    return None if precision is None or precision.dynamic else precision
+
+
+def _add_step(
+    slots: _Slots, step: Step, target: Target, is_fused: bool, observed: Mapping[fx.Node, Interval] | None
+) -> None:
+    assert step.call and step.precision
+    node, op, grid = step.node, step.call.op, Grid.of(step.precision)
+    operands = [] if is_fused else [operand for operand in step.call.inputs if is_float(operand)]
+    if is_float(node) and not step.fused_into:
+        slots.add(node, grid, node)
+        if fixed := target.fixed.get(op.name, {}).get(grid.dtype):
+            slots.fixed[node] = QParams.of(*fixed, grid.dtype)
+    if not operands or step.fused_into or not (op.range is Range.SHARED or op.name in target.shared_range):
+        for operand in operands:
+            _read(slots, (operand, node), Grid.of(step.precision, symmetric=op.name in target.symmetric_inputs))
+        return
+    # A constant that only bounds or fills the result need not be held exactly: it may saturate.
+    edges = [slots.add((x, node), grid, None if is_constant(x) and op.name in _BOUNDING else x) for x in operands]
+    for edge in edges:
+        slots.join(node if node in slots.parent else edges[0], edge)
+    brings_values = op.name == "pad" and step.call.attrs["value"] != 0
+    all_agree = len({slots.fixed_of(operand) for operand in operands}) == 1 and not brings_values
+    for operand in operands:
+        fits = slots.grid.get(operand) == grid and (all_agree or not slots.fixed_of(operand))
+        if fits and not (observed and _would_drown(operand, node, observed)):
+            slots.join(operand, edges[0])
+
+
+def _would_drown(operand: fx.Node, node: fx.Node, observed: Mapping[fx.Node, Interval]) -> bool:
+    def span(value: fx.Node) -> float:
+        low, high = observed.get(value, (0.0, 0.0))
+        return max(high, 0) - min(low, 0)
+
+    if span(node) <= _MOST_WIDENING * span(operand):
+        return False
+    while len(operand.users) == 1 and len(operand.all_input_nodes) == 1:
+        if span(source := operand.all_input_nodes[0]) != span(operand):  # Not the same values, only moved.
+            break
+        operand = source
+    return len(operand.users) > 1
+
+
+def _read(slots: _Slots, edge: Edge, grid: Grid) -> None:
+    """Consumers that want a value on the same grid share one conversion of it."""
+    producer = edge[0]
+    slots.add(edge, grid, producer)
+    if slots.grid.get(producer) == grid:
+        slots.join(producer, edge)
+    elif not is_constant(producer):
+        slots.join(slots.add((producer, grid), grid, producer), edge)
+
+
+def _tie_states(slots: _Slots, graph: fx.Graph) -> None:
+    """Firmware feeds a state's bytes straight back, so both ends need the same parameters."""
+    output: Any = graph.output_node()
+    for state in graph.find_nodes(op="placeholder"):
+        if STATE_OUTPUT in state.meta:
+            edge = (output.args[0][state.meta[STATE_OUTPUT]], output)
+            if state in slots.grid and slots.grid.get(edge) == slots.grid[state]:
+                slots.join(state, edge)

@@ -1,0 +1,60 @@
+"""How near a file's outputs are to the float model's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from edgequant._formats.manifest import PortSpec
+from edgequant._formats.runtimes import Runner
+from edgequant._ir import Port
+
+from .report import OutputQuality
+
+_BEST_DB = 200.0  # Stands for no error at all: JSON has no infinity.
+
+
+@dataclass(frozen=True)
+class Run:
+    """One call of the model: its inputs, and the outputs that the file should give."""
+
+    inputs: tuple[np.ndarray, ...]
+    outputs: tuple[np.ndarray, ...]
+
+
+def sqnr_db(exact: np.ndarray, got: np.ndarray) -> float:
+    exact = exact.astype(np.float64)
+    signal, noise = np.square(exact).sum(), np.square(exact - got).sum()
+    if noise == 0 or signal == 0:
+        return _BEST_DB if noise == 0 else -_BEST_DB
+    return float(np.clip(10 * np.log10(signal / noise), -_BEST_DB, _BEST_DB))
+
+
+def port_spec(port: Port, example: np.ndarray) -> PortSpec:
+    """A tensor that the model itself has as integers is passed through as it is."""
+    spec = PortSpec.of(port)
+    return spec if example.dtype.kind == "f" else replace(spec, scale=None, zero_point=None)
+
+
+def encoded(ports: Sequence[PortSpec], run: Run) -> list[np.ndarray]:
+    return [port.encode(values) for port, values in zip(ports, run.inputs, strict=True)]
+
+
+def measure(
+    runner: Runner, inputs: Sequence[PortSpec], outputs: Sequence[PortSpec], runs: Sequence[Run]
+) -> tuple[OutputQuality, ...]:
+    results = [runner(encoded(inputs, run)) for run in runs]
+    return tuple(
+        quality(port.name, [run.outputs[index] for run in runs], [port.decode(result[index]) for result in results])
+        for index, port in enumerate(outputs)
+    )
+
+
+def quality(name: str, exact: Sequence[np.ndarray], got: Sequence[np.ndarray]) -> OutputQuality:
+    """From one array a run on each side. Scores are taken to be floats of shape [batch, classes]."""
+    shape, agreement = exact[0].shape, None
+    if exact[0].dtype.kind == "f" and len(shape) >= 2 and shape[1] > 1 and set(shape[2:]) <= {1}:
+        agreement = float(np.mean(np.concatenate(exact).argmax(1) == np.concatenate(got).argmax(1)))
+    return OutputQuality(
+        name, sqnr_db(*(np.concatenate([a.ravel() for a in side]) for side in (exact, got))), agreement
+    )
