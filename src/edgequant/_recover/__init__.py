@@ -1,0 +1,1 @@
+"""Accuracy recovery: what is fitted to the calibration data beyond ranges."""
