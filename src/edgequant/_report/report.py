@@ -44,6 +44,16 @@ class Placement:
 
 
 @dataclass(frozen=True)
+class LayerCost:
+    """What one module's own operators take, as the NPU's compiler estimates it."""
+
+    module: str
+    cycles: int
+    flash_bytes: int = 0
+    sram_bytes: int = 0  # The most that is in use while they run.
+
+
+@dataclass(frozen=True)
 class Npu:
     """Vela's estimates. Nothing here was measured on hardware, and operators on the CPU count no cycles."""
 
@@ -75,6 +85,7 @@ class Report:
     arena_bytes: int | None = None
     npu: Npu | None = None
     placement: tuple[Placement, ...] = ()
+    layer_costs: tuple[LayerCost, ...] = ()
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
 
