@@ -1,5 +1,6 @@
 """The Q/DQ graph: a copy of the float graph with its Plan and parameters written in as operators."""
 
+import operator
 from typing import Any
 
 import torch
@@ -13,6 +14,7 @@ from . import qdq  # noqa: F401  (registers the operators)
 from .parameters import Parameters, QuantizedWeight
 from .plan import Group, Plan, Step
 
+aten: Any = torch.ops.aten
 quantized: Any = torch.ops.quantized_decomposed
 
 
@@ -33,6 +35,12 @@ class _Writer:
 
     def copy(self, node: fx.Node) -> None:
         step = self.plan.steps.get(node)
+        value = self._dynamic(step) if step and step.precision and step.precision.dynamic else self._copy(node, step)
+        if group := self.plan.results.get(node):
+            self.values[node, group] = value = self._round(value, self.parameters.activations[group])
+        self.values[node, None] = value
+
+    def _copy(self, node: fx.Node, step: Step | None) -> fx.Node:
         operands = self._weights(step) if step and node in self.parameters.weights else {}
         for operand in node.all_input_nodes:
             if operand not in operands:
@@ -42,9 +50,32 @@ class _Writer:
             self._set_bias(step, value)
         if step and step.precision is None:
             value.meta[FLOAT] = True
-        if group := self.plan.results.get(node):
-            self.values[node, group] = value = self._round(value, self.parameters.activations[group])
-        self.values[node, None] = value
+        return value
+
+    def _dynamic(self, step: Step) -> fx.Node:
+        """Any spelling of a linear layer becomes `linear`, since groups run along a weight's last axis."""
+        assert step.call and step.call.weight and step.call.roles and step.precision
+        weight, x = self.parameters.weights[step.node], self._read(step.call.inputs[0], None)
+        values = weight.values.movedim(step.call.roles.channel_axis, 0).contiguous()
+        rows = self._dequantized(step.call.weight, values, weight.scales, 0, step.precision.weight_limits)
+        if step.operator == "embedding":
+            target, arguments = aten.embedding.default, [rows, x]
+        else:
+            bias = None if weight.bias is None else self._store(step.call.bias or step.node, weight.bias.flatten())
+            target, arguments = aten.linear.default, [self._round_tokens(x), rows, bias]
+        value = self.graph.create_node("call_function", target, tuple(arguments), name=step.node.name)
+        value.meta = dict(step.node.meta)
+        return value
+
+    def _round_tokens(self, x: fx.Node) -> fx.Node:
+        chosen = self._call(x, quantized.choose_qparams_per_token_asymmetric.default, x, torch.int8)
+        scales, zeros = (self._call(x, operator.getitem, chosen, index) for index in range(2))
+        for node in (chosen, scales, zeros):
+            del node.meta["val"]
+        arguments = scales, zeros, *integer_range("int8"), torch.int8
+        integers = self._call(x, quantized.quantize_per_token.default, x, *arguments)
+        integers.meta["val"] = x.meta["val"].to(torch.int8)
+        return self._call(x, quantized.dequantize_per_token.default, integers, *arguments, torch.float32)
 
     def _read(self, node: fx.Node, group: Group | None) -> fx.Node:
         if (node, group) not in self.values:
@@ -94,6 +125,10 @@ class _Writer:
             node = self._call(
                 like, quantized.dequantize_per_tensor.default, stored, float(scales), 0, *limits, values.dtype
             )
+        elif scales.ndim == 2:
+            stores = stored, self._store(like, scales), self._store(like, torch.zeros_like(scales, dtype=torch.int8))
+            settings = *limits, values.dtype, values.shape[1] // scales.shape[1], torch.float32
+            node = self._call(like, quantized.dequantize_per_channel_group.default, *stores, *settings)
         else:
             zeros = torch.zeros(len(scales), dtype=torch.int64)
             arguments = stored, self._store(like, scales.float()), self._store(like, zeros), axis, *limits, values.dtype
@@ -107,9 +142,9 @@ class _Writer:
         self.root.register_buffer(node.name, value)
         return node
 
-    def _call(self, like: fx.Node, operator: Any, *arguments: Any) -> fx.Node:
+    def _call(self, like: fx.Node, target: Any, *arguments: Any) -> fx.Node:
         # Named apart from the float graph's nodes, which are yet to be copied under their own names.
-        node = self.graph.create_node("call_function", operator, arguments, name=f"{like.name}_{operator.__name__[:2]}")
+        node = self.graph.create_node("call_function", target, arguments, name=f"{like.name}_{target.__name__[:2]}")
         node.meta = {key: like.meta[key] for key in ("val", "nn_module_stack", "stack_trace") if key in like.meta}
         return node
 

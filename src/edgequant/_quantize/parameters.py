@@ -11,6 +11,7 @@ from edgequant._capture import constant_value
 from edgequant._errors import Error
 from edgequant._numerics import QParams
 from edgequant._numerics.qparams import SMALLEST_SCALE
+from edgequant._targets import Precision
 
 from .plan import Group, Interval, Plan, Step
 
@@ -22,7 +23,10 @@ _RESCALING = ("add", "sub", "mean", "global_pool", "sum", "relu", "relu6", "clam
 
 @dataclass(frozen=True)
 class QuantizedWeight:
-    """`values` are int8, arranged as the float weight is. `scales` runs along its channel axis, or is one number."""
+    """`values` are int8, arranged as the float weight is. `scales` runs along its channel axis, or is one number.
+
+    If the precision has a `group_size`, `scales` is [channels, groups], whichever axis the weight has its channels on.
+    """
 
     values: torch.Tensor
     scales: torch.Tensor
@@ -70,10 +74,25 @@ def nearest_weight(step: Step, plan: Plan, activations: Mapping[Group, QParams])
     peaks = weight.abs().amax([other for other in range(weight.ndim) if other != axis])
     if not (peaks.isfinite().all() and (bias is None or bias.isfinite().all())):
         raise Error(f"The weights of {step.module or 'the model'} hold NaN or infinity. Check the checkpoint.")
-    scales = torch.maximum(peaks / min(-low, high), least_weight_scales(step, plan, activations, bias))
-    scales = scales if step.per_channel else scales.max()
-    values = (weight / along(scales, axis, weight.ndim)).round_().clamp_(low, high).to(torch.int8)
+    if step.precision.group_size:
+        scales = group_scales(weight.movedim(axis, 0), step.precision)
+    else:
+        scales = torch.maximum(peaks / min(-low, high), least_weight_scales(step, plan, activations, bias))
+        scales = scales if step.per_channel else scales.max()
+    values = (weight / spread(scales, axis, weight.shape)).round_().clamp_(low, high).to(torch.int8)
     return QuantizedWeight(values, scales, bias)
+
+
+def group_scales(rows: torch.Tensor, precision: Precision) -> torch.Tensor:
+    """For [channels, width] weights, the finest scales that keep each within half a step of an integer in range."""
+    least, most = rows.unflatten(1, (-1, precision.group_size)).aminmax(dim=2)
+    low, high = precision.weight_limits
+    return stored_group_scales(torch.maximum(least / (low - 0.5), most / (high + 0.5)))
+
+
+def stored_group_scales(scales: torch.Tensor) -> torch.Tensor:
+    """As the file holds them: positive, and in bfloat16. Weights must be rounded with these, not before."""
+    return scales.clamp(min=SMALLEST_SCALE).bfloat16().float()
 
 
 def least_weight_scales(
@@ -96,3 +115,10 @@ def least_weight_scales(
 def along(scales: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
     """Scales shaped to broadcast along one axis of a weight."""
     return scales.reshape([-1 if other == axis else 1 for other in range(rank)])
+
+
+def spread(scales: torch.Tensor, axis: int, shape: torch.Size) -> torch.Tensor:
+    """The scales of any QuantizedWeight, shaped to broadcast over its values."""
+    if scales.ndim < 2:
+        return along(scales, axis, len(shape))
+    return scales.repeat_interleave(shape[1 - axis] // scales.shape[1], 1).movedim(0, axis)

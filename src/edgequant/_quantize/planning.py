@@ -7,14 +7,16 @@ from dataclasses import replace
 from torch import fx
 
 from edgequant._capture import WIDE
-from edgequant._ops import Call, is_constant, is_float, read
-from edgequant._targets import Target
+from edgequant._ops import Call, is_constant, is_float, read, shape_of
+from edgequant._ops.record import Roles
+from edgequant._targets import Precision, Target
 
 from .plan import Interval, Plan, Step
 from .selection import Selection
 from .sharing import share
 
 _EVERYTHING = (-math.inf, math.inf)
+_TABLE_ROLES = Roles(input=1, weight=0, bias=None)
 
 
 def make_plan(
@@ -40,8 +42,8 @@ def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
         return Step(node, None, None, "it has no integer form")
     if target.quantizes is not None and call.op.name not in target.quantizes:
         return Step(node, call, None, f"{target.name} has no integer kernel for it")
-    if precision.dynamic and call.op.name not in ("linear", "embedding"):
-        return Step(node, call, None, f"{precision} quantizes only linear layers and embeddings")
+    if precision.dynamic:
+        return _dynamic_step(call, precision, reason)
     can_widen = "a16w8" in target.precisions and call.op.name not in target.int8_only
     if node.meta.get(WIDE) and can_widen and call.weight is None and precision.activation_bits == 8:
         precision, reason = replace(precision, activation_bits=16, activation_range=None), "8 bits are too few here"
@@ -49,8 +51,24 @@ def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
     return Step(node, call, precision, reason, per_channel)
 
 
+def _dynamic_step(call: Call, precision: Precision, reason: str) -> Step:
+    """Only weights get fixed parameters. An embedding's table counts as one, with a channel for each row."""
+    if call.op.name == "embedding":
+        call = replace(call, inputs=call.inputs[1:], weight=call.inputs[0], roles=_TABLE_ROLES)
+    elif call.op.name != "linear":
+        return Step(call.node, call, None, f"{precision} quantizes only linear layers and embeddings")
+    assert call.weight and call.roles
+    if not all(is_constant(operand) and is_float(operand) for operand in (call.weight, call.bias) if operand):
+        return Step(call.node, call, None, "its weight or bias is not a stored float tensor")
+    width = shape_of(call.weight)[1 - call.roles.channel_axis]
+    if precision.group_size and width % precision.group_size:
+        reason = f"8-bit weights, as groups of {precision.group_size} do not divide its width of {width}"
+        precision = Precision(dynamic=True)
+    return Step(call.node, call, precision, reason)
+
+
 def _fuses(step: Step, user: Step, target: Target) -> bool:
-    if not (step.precision and user.precision and is_float(step.node)):
+    if not (step.precision and user.precision and is_float(step.node)) or step.precision.dynamic:
         return False
     alike = step.precision.activation_limits == user.precision.activation_limits
     return alike and user.operator in target.fusions.get(step.operator, ())
