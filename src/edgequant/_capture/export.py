@@ -103,8 +103,9 @@ def _export(model: nn.Module, args: tuple, kwargs: dict, dynamic_shapes: Any) ->
         with evaluating(model):
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
+        cause = (str(error).strip() or type(error).__name__).splitlines()[0]
         raise Error(
-            f"torch.export cannot trace {type(model).__name__}{_user_line(error)}: {str(error).strip().splitlines()[0]}\n"
+            f"torch.export cannot trace {type(model).__name__}{_user_line(error)}: {cause}\n"
             "The usual cause is Python code that depends on a tensor's values (if, .item(), .numpy()). "
             "Write it with tensor operations such as torch.where, or move it out of the model."
         ) from error

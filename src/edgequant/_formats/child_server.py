@@ -51,6 +51,7 @@ def _micro(folder: Path, output_count: int) -> Runner:
     # Planning the arena takes some room of its own, so what is left in use at the end may not be enough.
     size = next(filter(loads, (-(-int(used * 1.005**attempt**2) // 16) * 16 for attempt in range(64))))
     engine = runtime.Interpreter.from_bytes(model, arena_size=size)
+    os.ftruncate(2, os.lseek(2, 0, os.SEEK_SET))  # What the search printed would bury a later fault.
     (folder / "arena").write_text(str(size))
 
     def run(inputs: list[np.ndarray]) -> list[np.ndarray]:

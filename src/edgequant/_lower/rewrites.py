@@ -6,6 +6,8 @@ from edgequant._ir import Builder, Node, Tensor
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
+_NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
+
 
 def mean_as_pool(builder: Builder, node: Node) -> Tensor | None:
     x = node.inputs[0]
@@ -29,4 +31,26 @@ def pool_as_conv(builder: Builder, node: Node) -> Tensor | None:
     return builder.add("conv", [x, weight, bias], node.output, **attrs, dilation=(1, 1), groups=channels)
 
 
-REWRITES: dict[str, Rule] = {rule.__name__: rule for rule in (mean_as_pool, pool_as_conv)}
+def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
+    """A convolution on very few channels leaves most of an NPU's multipliers idle.
+
+    The pixels of one stride already lie side by side in memory, so they are read as the channels of one pixel.
+    """
+    if node.kind != "conv" or node.attrs["groups"] != 1 or node.attrs["dilation"][1] != 1:
+        return None
+    x, weight, bias = node.inputs
+    (batch, height, width, channels), (down, stride) = x.shape, node.attrs["stride"]
+    # With few outputs the layer waits for memory, not for multipliers.
+    if stride == 1 or width % stride or channels * stride > _NPU_DEPTH or weight.shape[0] <= _NPU_DEPTH:
+        return None
+    rows, (left, _) = node.attrs["padding"]
+    before = -left % stride
+    taps = np.pad(weight.values, ((0, 0), (0, 0), (before, -(before + weight.shape[2]) % stride), (0, 0)))
+    taps = taps.reshape(*weight.shape[:2], -1, stride * channels)
+    left = (left + before) // stride
+    right = max(node.output.shape[2] + taps.shape[2] - 1 - left - width // stride, 0)
+    folded = builder.reshape(x, (batch, height, width // stride, stride * channels))
+    return builder.put(node.but(folded, weight.holding(taps), bias, stride=(down, 1), padding=(rows, (left, right))))
+
+
+REWRITES: dict[str, Rule] = {rule.__name__: rule for rule in (mean_as_pool, pool_as_conv, fold_pixels)}

@@ -14,8 +14,9 @@ Simplification = Callable[[Node, list[Node | None]], Node | Tensor | None]
 
 
 def simplify(graph: Graph) -> Graph:
-    """Before layout. Afterwards a linear node may have a weight of several axes, to match the last axes of its input."""
-    return _apply(graph, _merge_reshapes, _fold_padding, _idle_clamp, _implicit_broadcast, _mask_as_minimum, _unflatten)
+    """Before layout. Afterwards a linear node's weight may have several axes, to match the last ones of its input."""
+    masks = _implicit_broadcast, _mask_as_minimum, _idle_and
+    return _apply(graph, _merge_reshapes, _fold_padding, _idle_clamp, _gather_as_slice, *masks, _unflatten)
 
 
 def tidy_moves(graph: Graph) -> Graph:
@@ -78,6 +79,24 @@ def _idle_clamp(node: Node, sources: list[Node | None]) -> Tensor | None:
     x = node.inputs[0]
     is_quantized_clamp = node.kind == "clamp" and x.qparams and x.qparams == node.output.qparams
     return x if is_quantized_clamp and node.integer_bounds == integer_range(x.dtype) else None
+
+
+def _gather_as_slice(node: Node, sources: list[Node | None]) -> Node | Tensor | None:
+    if node.kind != "gather" or (indices := node.inputs[1].data) is None:
+        return None
+    x, step = node.inputs[0], int(indices[1] - indices[0]) if len(indices) > 1 else 1
+    if step < 1 or (np.diff(indices) != step).any():
+        return None
+    ranges = [*map(range, x.shape)]
+    ranges[node.attrs["axis"]] = range(int(indices[0]), int(indices[-1]) + 1, step)
+    return x if x.shape == node.output.shape else Node("slice", (x,), node.output, {"ranges": (*ranges,)}, node.origin)
+
+
+def _idle_and(node: Node, sources: list[Node | None]) -> Node | None:
+    for x, other in (node.inputs, node.inputs[::-1]) if node.kind == "logical_and" else ():
+        if other.data is not None and other.data.all():
+            return Node("reshape" if x.shape == node.output.shape else "broadcast", (x,), node.output, {}, node.origin)
+    return None
 
 
 def _implicit_broadcast(node: Node, sources: list[Node | None]) -> Node | None:

@@ -47,18 +47,20 @@ def check_operators(
     runtime: str,
     real: Runner,
     tapped: Callable[[list[Tensor]], Runner],
-    interpolates: bool = False,
+    legalized: Graph | None = None,
 ) -> Check:
     """Compare every tensor that the simulation also has, each computed from the runtime's own inputs to it.
 
     `real` runs the file. `tapped` opens a copy with further outputs, which must agree with the file bit for bit.
+    `legalized` is given for a TFLite file, whose kernels for a few operators are known to be coarser.
     """
     ports = [port.tensor for port in (*graph.inputs, *graph.outputs)]
     probed = {node.output.probe.node: node.output for node in graph.nodes if node.output.probe}
-    taps = [tensor for tensor in probed.values() if tensor not in ports]
+    curved = (node.inputs[0] for node in graph.nodes if "function" in node.attrs and node.output.dtype == "int16")
+    taps = [tensor for tensor in dict.fromkeys([*probed.values(), *curved]) if tensor not in ports]
     probed |= {tensor.probe.node: tensor for tensor in ports if tensor.probe}
     copy = tapped(taps) if taps else real
-    comparison = _Comparison(graph, probed, f"{file} in {runtime}", interpolates)
+    comparison = _Comparison(graph, probed, f"{file} in {runtime}", legalized)
     for run in runs:
         inputs = encoded([port_spec(port, array) for port, array in zip(graph.inputs, run.inputs, strict=True)], run)
         outputs, all_outputs = real(inputs), copy(inputs)
@@ -73,8 +75,9 @@ def check_operators(
 class _Comparison:
     """Visits the simulation, and hands it the runtime's value of each tensor to go on with."""
 
-    def __init__(self, graph: Graph, probed: dict[str, Tensor], subject: str, interpolates: bool) -> None:
-        self.graph, self.probed, self.subject, self.interpolates = graph, probed, subject, interpolates
+    def __init__(self, graph: Graph, probed: dict[str, Tensor], subject: str, legalized: Graph | None) -> None:
+        self.graph, self.probed, self.subject = graph, probed, subject
+        self.kernels = legalized.producers() if legalized else {}
         self.producers = graph.producers()
         self.values: dict[Tensor, np.ndarray] = {}
         self.worst = 0
@@ -124,14 +127,16 @@ class _Comparison:
         x, y = node.inputs[0], node.output
         if not y.qparams:
             return 0
-        if node.kind == "convert" and x.qparams and not x.probe:  # The kernel before had to write a coarser scale.
-            return 1 + np.ceil(x.q.scale / y.q.scale)
-        is_curved = "function" in node.attrs or node.kind == "softmax"
-        if is_curved and self.interpolates and y.dtype == "int16":
-            return _TABLE_STEPS + (self._interpolation_error(node).reshape(tensor.shape) if y is tensor else 0)
-        if "function" in node.attrs and x in self.producers and not self._is_probed(x):  # Fused in the simulation.
-            return 2
-        return 1
+        steps: Any = 1
+        if "function" in node.attrs and not self._is_probed(x):  # The simulation fused it, with no rounding before.
+            steps = 2
+        kernel = self.kernels.get(y)
+        if kernel and ("function" in node.attrs or node.kind == "softmax"):
+            if y.dtype == "int16":
+                steps = _TABLE_STEPS + (self._interpolation_error(node) if y is tensor else 0)
+            if kernel.kind == "convert":  # The kernel writes only its own fixed scale, which may be coarser.
+                steps = steps * (1 + np.ceil(kernel.inputs[0].q.scale / y.q.scale))
+        return steps
 
     def _is_probed(self, tensor: Tensor) -> bool:
         node = self.producers.get(tensor)
@@ -143,9 +148,8 @@ class _Comparison:
         x = node.inputs[0]
         if "function" not in node.attrs or x not in self.values:
             return np.zeros(x.shape)
-        start = self.values[x].astype(np.int64) // _TABLE_SEGMENT * _TABLE_SEGMENT
-        ends = [lookup_table(node.attrs["function"], x.q, node.output.q, start + s) for s in (0, _TABLE_SEGMENT)]
-        return np.abs(ends[1].astype(np.int64) - ends[0])
+        near = [self.values[x].astype(np.int64) + step for step in (-_TABLE_SEGMENT, 0, _TABLE_SEGMENT)]
+        return np.ptp(lookup_table(node.attrs["function"], x.q, node.output.q, np.stack(near)).astype(np.int64), 0)
 
 
 _ADVICE = (

@@ -29,13 +29,13 @@ def add(job: Job, draft: Draft) -> None:
             real = opener(data, outputs)
             check = check_operators(
                 job.simulation,
-                graph,
+                job.graph,
                 job.operator_runs,
                 file=_FILE,
                 runtime=runtime,
                 real=real,
                 tapped=lambda taps: opener(with_taps(*taps), outputs + len(taps)),
-                interpolates=True,
+                legalized=graph,
             )
         draft.extend(checks=[check])
         return real
@@ -48,7 +48,7 @@ def add(job: Job, draft: Draft) -> None:
         draft.update(arena_bytes=runner.arena_bytes)
         draft.measure(runner, _MICRO, job.affordable_runs(2e9, 2))
     else:
-        draft.measure(delegated, _LITERT, job.affordable_runs(2e10, 16))
+        draft.measure(delegated, _LITERT, job.affordable_runs(2e10, 8))
     inputs = encoded(draft.inputs, job.runs[0])
     draft.test_vector = inputs, runner(inputs), runtime
 

@@ -42,5 +42,10 @@ def _sampled_inexactly(node: fx.Node) -> bool:
 
 @form(aten.upsample_bilinear2d.vec, aten.upsample_linear1d.vec, when=_sampled_inexactly)
 def inexact_resize(x: Tensor, *rest: Any) -> Tensor:
+    return bilinear(x, *rest)
+
+
+@form(aten.upsample_bilinear2d.vec, aten.upsample_linear1d.vec)
+def bilinear(x: Tensor, *rest: Any) -> Tensor:
     overload = aten.upsample_linear1d.vec if x.ndim == 3 else aten.upsample_bilinear2d.vec
     return separably(x, x.ndim - 2, lambda impulses: overload(impulses, *rest))

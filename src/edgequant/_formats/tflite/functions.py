@@ -1,13 +1,13 @@
 """Elementwise functions: TFLite's kernel where it has a sound one, and otherwise a table that is gathered from."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from edgequant._errors import Error
 from edgequant._ir import Builder, Node, Tensor
-from edgequant._numerics import QParams, integer_range, lookup_table
+from edgequant._numerics import QParams
 from edgequant._targets import Target
+
+from .gathers import interpolated_table, whole_table
 
 _ALL = ("int8", "int16", "float32")
 # Kind -> (operator, the types that it takes).
@@ -42,25 +42,30 @@ def fixed_results(builder: Builder, node: Node) -> Tensor | None:
 
 
 def function_without_kernel(builder: Builder, node: Node, target: Target) -> Tensor | None:
-    if "function" not in node.attrs:
-        return None
-    x, y = node.inputs[0], node.output
+    x = node.inputs[0]
     if x.dtype in KERNELS.get(node.kind, ("", ()))[1] and target.has_kernel(node.kind, x.dtype) and _is_sound(node):
         return None
     if not x.qparams:
         return _in_float(builder, node)
-    low, high = integer_range(x.dtype)
-    table = builder.constant(lookup_table(node.attrs["function"], x.q, y.q, np.arange(low, high + 1)), y.dtype, y.q)
-    stored = builder.add("cast", [x], Tensor(x.name, x.shape, "int32"))
-    places = builder.add("sub", [stored, builder.constant(np.full((1,) * x.rank, low), "int32")], replace(stored))
-    return builder.add("gather", [table, places], y, axis=0)
+    return (whole_table if target.has_kernel("gather", x.dtype) else interpolated_table)(builder, node)
 
 
 def _is_sound(node: Node) -> bool:
+    """The integer kernels of these take no negative slope, and stop at a value that their function does not take."""
     x = node.inputs[0]
     if node.kind == "leaky_relu" and x.qparams:
         return 0 < node.attrs["settings"][0] <= 1
-    return True
+    return not (node.kind == "rsqrt" and x.dtype == "int8" and x.q.real_range[0] < 0)
+
+
+def wide_prelu(builder: Builder, node: Node) -> Tensor | None:
+    """LiteRT's 16-bit kernel gives wrong results."""
+    if node.kind != "prelu" or node.output.dtype != "int16":
+        return None
+    (x, slope), y = node.inputs, node.output
+    zero = builder.constant(np.zeros((1,) * x.rank), x.dtype, x.q)
+    above, below = (builder.add(kind, [x, zero], x.like()) for kind in ("maximum", "minimum"))
+    return builder.add("add", [above, builder.add("mul", [below, slope], y.like())], y)
 
 
 def _in_float(builder: Builder, node: Node) -> Tensor:

@@ -1,16 +1,16 @@
 """Rewrites after which every node is one TFLite operator."""
 
 import math
-from functools import partial, update_wrapper
 
 import numpy as np
 
 from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
-from edgequant._numerics import integer_range
+from edgequant._numerics import QParams, integer_range
 from edgequant._targets import Target
 
-from .functions import fixed_results, function_without_kernel
-from .windows import average_by_regions, crop_after_transposing, explicit_padding
+from .functions import fixed_results, function_without_kernel, wide_prelu
+from .gathers import gather_without_kernel
+from .windows import average_by_regions, crop_after_transposing, explicit_padding, extreme_by_pooling
 
 _ACTIVATIONS = {
     "NONE": (-math.inf, math.inf),
@@ -22,9 +22,17 @@ _MOST_CONCAT_INPUTS = 10  # TFLite Micro's limit.
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
-    tables = update_wrapper(partial(function_without_kernel, target=target), function_without_kernel)
+    def missing_kernel(builder: Builder, node: Node) -> Tensor | None:
+        if "function" in node.attrs:
+            return function_without_kernel(builder, node, target)
+        if node.kind in ("reduce_max", "reduce_min") and not target.has_kernel(node.kind, node.output.dtype):
+            return extreme_by_pooling(builder, node)
+        is_gathered = node.output.dtype in ("int8", "float32") or target.has_kernel("gather", "int16")
+        return gather_without_kernel(builder, node) if node.kind == "gather" and not is_gathered else None
+
     windows = explicit_padding, crop_after_transposing, average_by_regions
-    return rewrite(graph, *windows, _lone_clamp, _unfused_clamp, fixed_results, tables, _long_concat)
+    wide = wide_prelu, _wide_argmax, _wide_comparison
+    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, _long_concat)
 
 
 def activation(node: Node) -> str | None:
@@ -70,6 +78,29 @@ def _bounded(builder: Builder, node: Node, x: Tensor) -> Tensor:
         limit = builder.constant(np.full((1,) * y.rank, bound), y.dtype, y.q if y.qparams else None)
         x = builder.add(kind, [x, limit], y if kind == steps[-1][0] else y.like())
     return x if steps else builder.reshape(x, y.shape, y)
+
+
+def _wide_argmax(builder: Builder, node: Node) -> Tensor | None:
+    """There is no 16-bit kernel. But the distance below the maximum is zero in just the same places at 8 bits."""
+    x = node.inputs[0]
+    if node.kind != "argmax" or x.dtype != "int16":
+        return None
+    top = builder.add("reduce_max", [x], x.like(node.output.shape), axes=node.attrs["axes"])
+    below = builder.convert(builder.add("sub", [x, top], x.like()), QParams.of(x.q.scale, 0, "int8"))
+    return builder.put(node.but(below))
+
+
+def _wide_comparison(builder: Builder, node: Node) -> Tensor | None:
+    """TFLite Micro's 16-bit kernels give wrong results. Both sides have one scale, so their integers compare alike."""
+    if node.kind != "compare" or node.inputs[0].dtype != "int16":
+        return None
+    plain = (
+        builder.add("cast", [x], Tensor(x.name, x.shape, "int32"))
+        if x.data is None
+        else builder.constant(x.data, "int32")
+        for x in node.inputs
+    )
+    return builder.put(node.but(*plain))
 
 
 def _long_concat(builder: Builder, node: Node) -> Tensor | None:

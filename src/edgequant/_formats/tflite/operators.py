@@ -151,7 +151,7 @@ def _slice(node: Node) -> Operator:
 def _pad(node: Node) -> Operator:
     x, value = node.inputs[0], node.attrs["value"]
     inputs = [x, _integers(node, "widths", node.attrs["widths"])]
-    if value == 0:
+    if value == 0 or (x.qparams and x.q.quantize(value) == x.q.zero_point):  # As before a max pool, after a ReLU.
         return Operator("PAD", inputs, _options("Pad"))
     data = x.q.quantize([value]) if x.qparams else np.array([value], x.dtype)
     return Operator(

@@ -1,6 +1,7 @@
 """TFLite's windows are padded in two ways only, SAME and VALID. Every other padding is written in terms of those."""
 
 import itertools
+import math
 
 import numpy as np
 
@@ -84,3 +85,22 @@ def _regions(node: Node, axis: int) -> list[tuple[range, int, int]]:
         covered = range(max(first, 0), min([first, *rest][-1] + size, length))
         regions.append((covered, 1 + len(rest), min(size, len(covered))))
     return regions
+
+
+def extreme_by_pooling(builder: Builder, node: Node) -> Tensor:
+    """A maximum along each axis in turn as a max pool; a minimum as the negated maximum of the negated values."""
+
+    def signed(x: Tensor, output: Tensor | None = None) -> Tensor:
+        if node.kind == "reduce_max":
+            return builder.reshape(x, x.shape, output)
+        zero = builder.constant(np.full((1,) * x.rank, x.q.zero_point), x.dtype, x.q)
+        return builder.add("sub", [zero, x], output or x.like())
+
+    x = signed(node.inputs[0])
+    for axis in node.attrs["axes"]:
+        outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+        image = builder.reshape(x, (1, math.prod(outer), size, math.prod(inner)))
+        pooled = x.like((1, image.shape[1], 1, image.shape[3]))
+        builder.add("max_pool", [image], pooled, kernel=(1, size), stride=(1, 1), padding=_NO_PADDING)
+        x = builder.reshape(pooled, (*outer, 1, *inner))
+    return signed(x, node.output)

@@ -1,0 +1,65 @@
+"""Gathers for a runtime that gathers only int8 and floats, and tables built on gathers."""
+
+import itertools
+
+import numpy as np
+
+from edgequant._errors import Error
+from edgequant._ir import Builder, Node, Tensor
+from edgequant._numerics import QParams, integer_range, lookup_table, qparams_for_range
+
+_BYTE_APART = 257  # A signed byte of these steps and one of single steps together span int16, to within a step.
+_SEGMENT = 64
+
+
+def gather_without_kernel(builder: Builder, node: Node) -> Tensor:
+    (x, indices), y, axis = node.inputs, node.output, node.attrs["axis"]
+    if indices.data is not None:
+        runs = itertools.groupby(enumerate(indices.data.tolist()), lambda entry: entry[1] - entry[0])
+        spans = ([index for _, index in run] for _, run in runs)
+        return builder.concat([builder.slice(x, {axis: range(s[0], s[-1] + 1)}) for s in spans], axis, y)
+    if x.dtype != "int16":
+        raise Error(f"This target cannot index {x.dtype} values by an input, as {node.origin} does.")
+    parts = [builder.put(node.but(part, indices, output=y.like(qparams=part.q))) for part in _bytes(builder, x)]
+    return builder.add("add", [builder.convert(part, y.q) for part in parts], y)
+
+
+def _bytes(builder: Builder, x: Tensor) -> list[Tensor]:
+    """Two int8 tensors whose real values add up to those of an int16 one."""
+    coarse, fine = QParams(x.q.scale * _BYTE_APART, 0, "int8", -127, 127), QParams.of(x.q.scale, 0, "int8")
+    if x.data is not None:
+        high = coarse.quantize(real := x.q.dequantize(x.data))
+        low = fine.quantize(real - coarse.dequantize(high))
+        return [x.holding(high, dtype="int8", qparams=coarse), x.holding(low, dtype="int8", qparams=fine)]
+    upper = builder.convert(x, coarse)
+    return [upper, builder.convert(builder.add("sub", [x, builder.convert(upper, x.q)], x.like()), fine)]
+
+
+def whole_table(builder: Builder, node: Node) -> Tensor:
+    x, y = node.inputs[0], node.output
+    low, high = integer_range(x.dtype)
+    table = lookup_table(node.attrs["function"], x.q, y.q, np.arange(low, high + 1))
+    return builder.add("gather", [builder.constant(table, y.dtype, y.q), _places(builder, x, low)], y, axis=0)
+
+
+def interpolated_table(builder: Builder, node: Node) -> Tensor:
+    """A 16-bit function as its value and slope at the nearest of 1,025 points: 4 KiB, not a whole table's 128."""
+    x, y, function = node.inputs[0], node.output, node.attrs["function"]
+    points = np.arange(-(2**15), 2**15 + 1, _SEGMENT)
+    before, values, after = (lookup_table(function, x.q, y.q, points + side * _SEGMENT // 2) for side in (-1, 0, 1))
+    slopes = (y.q.dequantize(after) - y.q.dequantize(before)) / (_SEGMENT * x.q.scale)
+    slope_q = qparams_for_range(slopes.min(), slopes.max(), "int16", -32767, 32767, symmetric=True)
+
+    nearest = builder.convert(x, QParams.of(x.q.scale * _SEGMENT, 0, "int16"))
+    places = _places(builder, nearest, points[0] // _SEGMENT)
+    value, slope = (
+        builder.add("gather", [builder.constant(table, "int16", q), places], y.like(qparams=q), axis=0)
+        for table, q in ((values, y.q), (slope_q.quantize(slopes), slope_q))
+    )
+    offset = builder.add("sub", [x, nearest], x.like())
+    return builder.add("add", [value, builder.add("mul", [offset, slope], y.like())], y)
+
+
+def _places(builder: Builder, x: Tensor, first: int) -> Tensor:
+    stored = builder.add("cast", [x], Tensor(x.name, x.shape, "int32"))
+    return builder.add("sub", [stored, builder.constant(np.full((1,) * x.rank, first), "int32")], stored.like())

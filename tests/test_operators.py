@@ -1,0 +1,50 @@
+"""Every row of the operator table, on every target and precision, in the real runtime against torch."""
+
+from functools import cache
+
+import pytest
+import torch
+from models import sqnr, tensors
+from operator_table import FAMILIES
+from torch import nn
+
+import edgequant as eq
+
+SETTINGS = [(target, precision) for target in ("litert", "tflite-micro", "tosa") for precision in ("a8w8", "a16w8")]
+SETTINGS += [("ethos-u55-128", "a8w8"), ("ethos-u85-256", "a16w8"), ("neutron", "a8w8")]
+CASES = [(*setting, family) for setting in SETTINGS for family in FAMILIES]
+CASES += [(target, "a8w4", "convolutions") for target in ("litert", "tosa", "ethos-u65-256")]
+# What a row's floor moves by. Each weight bit is worth 6 dB; 16-bit activations leave only the weights' error.
+ALLOWANCE = {"a8w8": 0, "a16w8": 4, "a8w4": -19}
+
+
+class Family(nn.Module):
+    """The rows side by side, since one build of many is far quicker than a build of each."""
+
+    def __init__(self, rows):
+        super().__init__()
+        self.rows = nn.ModuleDict({f"{name}_": row.module for name, row in rows.items()})
+        self.counts = [len(row.inputs) for row in rows.values()]
+
+    def forward(self, *inputs):
+        feed = iter(inputs)
+        return [row(*(next(feed) for _ in range(n))) for row, n in zip(self.rows.values(), self.counts, strict=True)]
+
+
+@cache
+def prepared(family):
+    torch.manual_seed(0)
+    rows, model = FAMILIES[family], Family(FAMILIES[family]).eval()
+    samples = [tuple(x for row in rows.values() for x in row.draw()) for _ in range(48)]
+    results = model(*(x.clone() for x in samples[0]))
+    owners = [name for name, result in zip(rows, results, strict=True) for _ in tensors(result)]
+    return model, samples, owners
+
+
+@pytest.mark.parametrize(("target", "precision", "family"), CASES)
+def test_rows_match_torch(target, precision, family):
+    model, samples, owners = prepared(family)
+    build = eq.compile(model, samples, target, example_inputs=samples[0], precision=precision, effort="fast")
+    assert build.report.checks and not build.report.float_operators
+    reached = zip(owners, sqnr(model, build, samples[-8:]), strict=True)
+    assert {name: db for name, db in reached if db < FAMILIES[family][name].floor + ALLOWANCE[precision]} == {}
