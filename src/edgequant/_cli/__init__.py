@@ -6,13 +6,14 @@ import typer
 
 import edgequant
 
+from .check import check
 from .compile import compile
 from .demo import demo
 from .run import run
 from .targets import targets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (compile, run, targets, demo):
+for command in (compile, check, run, targets, demo):
     app.command()(command)
 
 

@@ -11,10 +11,12 @@ import numpy as np
 
 from edgequant._errors import Error
 
+from .vela import arena_offsets, element_bytes
+
 BACKEND_ID = "EthosUBackend"
 
 _BLOCKS = ("vela_bin_stream", "cmd_data", "weight_data", "scratch_size", "inputs", "outputs", "vela_end_stream")
-_ALIGNMENT, _AXES = 16, 6
+_ALIGNMENT, _AXES, _SCRATCH_REGION = 16, 6, 1
 # A block's name, its length without padding, and whether it only refers to data that is kept elsewhere.
 _HEADER = struct.Struct("<16sI?11x")
 _COUNT = struct.Struct("<I")
@@ -54,6 +56,26 @@ class EthosUPayload:
             scratch_bytes = int(arrays["scratch_shape"][0])
             return cls(commands, weights, scratch_bytes, _records(arrays, "input"), _records(arrays, "output"))
 
+    @classmethod
+    def from_tflite(cls, compiled: bytes, inputs: Sequence[str], outputs: Sequence[str]) -> "EthosUPayload | None":
+        """The same from Vela's .tflite file, if that is one NPU operator on exactly the named tensors."""
+        from ai_edge_litert import schema_py_generated as schema
+
+        model = schema.ModelT.InitFromPackedBuf(compiled, 0)
+        graph, offsets = model.subgraphs[0], arena_offsets(model)
+        if [model.operatorCodes[each.opcodeIndex].customCode for each in graph.operators or ()] != [b"ethos-u"]:
+            return None
+        commands, weights, scratch, _, *taken = graph.operators[0].inputs
+        sides = []
+        for names, indices in ((inputs, taken), (outputs, graph.operators[0].outputs)):
+            by_name = {graph.tensors[index].name.decode(): index for index in indices}
+            if sorted(by_name) != sorted(names):
+                return None
+            sides.append(tuple(_record(graph.tensors[by_name[name]], offsets[by_name[name]]) for name in names))
+        buffers = (model.buffers[graph.tensors[index].buffer].data for index in (commands, weights))
+        stream, constants = (b"" if data is None else bytes(data) for data in buffers)
+        return cls(stream, constants, int(graph.tensors[scratch].shape[0]), *sides)
+
     def check_sizes(self, input_bytes: Sequence[int], output_bytes: Sequence[int]) -> None:
         """The runtime pairs its arguments with the records by position, and Vela leaves out an input that is unused."""
         for side, records, sizes in (("inputs", self.inputs, input_bytes), ("outputs", self.outputs, output_bytes)):
@@ -84,6 +106,12 @@ def _records(arrays: Any, side: str) -> tuple[IoRecord, ...]:
         arrays[f"{side}_{name}"].astype(np.int64).tolist() for name in ("shape", "elem_size", "offset", "region")
     )
     return tuple(IoRecord(tuple(shape), *rest) for shape, *rest in zip(*columns, strict=True))
+
+
+def _record(tensor: Any, offset: int) -> IoRecord:
+    shape = (1,) * _AXES + tuple(map(int, () if tensor.shape is None else tensor.shape))
+    merged = (math.prod(shape[: 1 - _AXES]), *shape[1 - _AXES :])
+    return IoRecord(merged, element_bytes(tensor), offset, _SCRATCH_REGION)
 
 
 def _pack_records(records: tuple[IoRecord, ...]) -> bytes:

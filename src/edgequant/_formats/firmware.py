@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from .manifest import PortSpec
+from .vela import arena_offsets, element_bytes
 
 # MicroMutableOpResolver has a method Add<Name> for each of these. Their capitals follow no rule.
 _MICRO_KERNELS = """
@@ -22,6 +23,8 @@ _MICRO_KERNELS = """
 """
 _ADD_METHODS = {name.lower(): f"Add{name}" for name in _MICRO_KERNELS.split()}
 _OTHER_C_TYPES = {"bool": "uint8_t", "float16": "uint16_t", "float32": "float", "float64": "double"}
+# What TFLite Micro keeps in the arena beside the tensors: in all, for each tensor or operator, and for each scale.
+_INTERPRETER_BYTES, _RECORD_BYTES, _CHANNEL_BYTES = 2048, 128, 16
 _BYTES_A_LINE = 28
 # Each byte's four characters as one number, so that a single lookup spells a whole model.
 _SPELLINGS = np.frombuffer("".join(f"{byte:3}," for byte in range(256)).encode(), np.uint32)
@@ -109,7 +112,7 @@ def firmware_files(
     header = _HEADER.format(
         banner=_BANNER,
         size=len(tflite),
-        arena=_arena(arena_bytes),
+        arena=_arena(arena_bytes, tflite),
         ports="\n\n".join(macros),
         runtime=_string(test_runtime),
         vectors="\n".join(f"extern const uint8_t {declarator};" for declarator in vectors),
@@ -135,12 +138,32 @@ def _port_macros(port: PortSpec) -> Iterator[tuple[str, object]]:
         yield "ZERO_POINT", f"({port.zero_point})"
 
 
-def _arena(arena_bytes: int | None) -> str:
+def _arena(arena_bytes: int | None, tflite: bytes) -> str:
     if arena_bytes is None:
-        return "/* The arena was not measured for this target: ask your interpreter's arena_used_bytes(). */"
+        return _arena_by_vela(tflite) or (
+            "/* The arena was not measured for this target: ask your interpreter's arena_used_bytes(). */"
+        )
     return (
         "/* Align the arena to 16 bytes. Optimized kernels, such as CMSIS-NN's, can need more than this. */\n"
         f"#define MODEL_ARENA_BYTES {arena_bytes}"
+    )
+
+
+def _arena_by_vela(tflite: bytes) -> str | None:
+    from ai_edge_litert import schema_py_generated as schema
+
+    model = schema.ModelT.InitFromPackedBuf(tflite, 0)
+    if not (offsets := arena_offsets(model)):
+        return None
+    tensors, operators = model.subgraphs[0].tensors, model.subgraphs[0].operators or ()
+    sizes = {index: int(np.prod(tensors[index].shape)) * element_bytes(tensors[index]) for index in offsets}
+    planned = max(offset + sizes[index] for index, offset in offsets.items())
+    scales = sum(len(t.quantization.scale) for t in tensors if t.quantization and t.quantization.scale is not None)
+    records = _INTERPRETER_BYTES + _RECORD_BYTES * (len(tensors) + len(operators)) + _CHANNEL_BYTES * scales
+    return (
+        f"/* Derived, not measured: Vela planned {planned} bytes of tensors, and the rest is an allowance for TFLite\n"
+        "   Micro's own records. Align the arena to 16 bytes, and confirm it with arena_used_bytes(). */\n"
+        f"#define MODEL_ARENA_BYTES {-(-(planned + records) // 16) * 16}"
     )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,7 @@ class Layer(NamedTuple):
     name: str
     operator: str
     cycles: int
+    sram_bytes: int = 0  # In use while it runs.
 
 
 @dataclass(frozen=True)
@@ -129,7 +130,7 @@ def _read_layers(path: Path) -> list[Layer]:
     # Nothing is quoted, but only the last column, the name, can hold a comma.
     rows = [dict(zip(columns, line.split(",", len(columns) - 1), strict=False)) for line in lines]
     return [
-        Layer(row["Name"], row["NNG Operator"], int(row["Op Cycles"]))
+        Layer(row["Name"], row["NNG Operator"], int(row["Op Cycles"]), int(row["Staging Usage"]))
         for row in rows
         if row.get("Target") == "NPU" and "Name" in row
     ]
@@ -162,3 +163,28 @@ def _read_tflite(data: bytes, log: str) -> tuple[int, list[CpuOperator], int]:
             cpu_operators.append(CpuOperator(name, output, reason))
     constants = (model.buffers[index].data for index in constant_buffers)
     return npu_operators, cpu_operators, sum(len(buffer) for buffer in constants if buffer is not None)
+
+
+def arena_offsets(model: Any) -> dict[int, int]:
+    """Where Vela placed each tensor of a parsed .tflite file in the arena, by index. Constants have no place."""
+    for entry in model.metadata or ():
+        if entry.name == b"OfflineMemoryAllocation":
+            # After a version, a subgraph's index and a count.
+            offsets = np.frombuffer(bytes(model.buffers[entry.buffer].data), "<i4")[3:]
+            return {index: int(offset) for index, offset in enumerate(offsets) if offset >= 0}
+    return {}
+
+
+def element_bytes(tensor: Any) -> int:
+    from ai_edge_litert.schema_py_generated import TensorType
+
+    return next(np.dtype(name.lower()).itemsize for name, code in vars(TensorType).items() if code == tensor.type)
+
+
+def result_names(tflite: bytes) -> list[str]:
+    """The name of each operator's result, by which Vela speaks of the operator."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    graph = schema.Model.GetRootAs(tflite, 0).Subgraphs(0)
+    results = (graph.Operators(index).Outputs(0) for index in range(graph.OperatorsLength()))
+    return [graph.Tensors(index).Name().decode(errors="replace") for index in results]

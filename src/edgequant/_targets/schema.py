@@ -18,6 +18,23 @@ class Vela:
 
 
 @dataclass(frozen=True)
+class Limits:
+    """When an NPU takes one operator. The keys are the measures in _lower/placement/measures.py."""
+
+    types: tuple[str, ...] | None = None  # If not those of the NPU as a whole.
+    most: Mapping[str, int] = field(default_factory=dict)
+    among: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class NpuLimits:
+    """An operator that is not listed runs on the CPU."""
+
+    types: tuple[str, ...]
+    operators: Mapping[str, Limits]
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     summary: str
@@ -43,6 +60,8 @@ class Target:
     rewrites: tuple[str, ...] = ()  # The forms that run fastest.
     tosa: str | None = None
     vela: Vela | None = None
+    npu: NpuLimits | None = None
+    neutron: str | None = None  # The chip, as NXP's converter names it.
 
     def require(self, precision: Precision) -> None:
         if str(precision) not in self.precisions:

@@ -1,9 +1,14 @@
 """The TOSA file, verified in Arm's reference model."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from edgequant._errors import Error
 from edgequant._formats.runtimes import open_tosa
+from edgequant._ir import Graph
 from edgequant._progress import step
 from edgequant._report.verification import check_operators
+from edgequant._targets import Target
 from edgequant._targets.tosa_spec import TosaSpecification
 
 from .job import Draft, Job
@@ -14,10 +19,18 @@ _FILE, _RUNTIME = "model.tosa", "the TOSA reference model"
 def add(job: Job, draft: Draft) -> None:
     from edgequant._formats import tosa
 
-    if job.target.tosa is None:
-        raise Error(f"Target {job.target.name}: the tosa format needs a specification string in the field 'tosa'.")
-    spec = TosaSpecification.create_from_string(job.target.tosa)
-    data = tosa.write(job.graph, spec)
+    asked = specification(job.target)
+    try:
+        spec, data = asked, tosa.write(job.graph, asked)
+    except Error as error:
+        # Where another file is the one to run, an operator on the CPU is no reason to make no build.
+        if job.target.runtime == "tosa" or not draft.files:
+            raise
+        if not (widened := _widened(job.graph, asked)):
+            draft.extend(warnings=[f"There is no {_FILE}. {error}"])
+            return
+        spec, data = widened
+        draft.extend(notes=[f"{_FILE} needs {spec}, which is more than the NPU's {asked}, so Vela will not take it."])
     draft.add_file("tosa", _FILE, data)
     draft.take_interface()
     with step(f"Verifying in {_RUNTIME}"):
@@ -34,3 +47,21 @@ def add(job: Job, draft: Draft) -> None:
     draft.extend(checks=[check])
     if job.target.runtime == "tosa":
         draft.measure(real, _RUNTIME, job.affordable_runs(2e8, 1))
+
+
+def specification(target: Target) -> TosaSpecification:
+    if target.tosa is None:
+        raise Error(f"Target {target.name}: the tosa format needs a specification string in the field 'tosa'.")
+    return TosaSpecification.create_from_string(target.tosa)
+
+
+def _widened(graph: Graph, spec: TosaSpecification) -> tuple[TosaSpecification, bytes] | None:
+    """The nearest specification that holds the graph, and the file."""
+    from edgequant._formats import tosa
+
+    with_float = replace(spec, profiles=spec.profiles | {"FP"})
+    standard = (replace(each, extensions=each.extensions - {"u55"}) for each in (spec, with_float))
+    for wider in (with_float, *standard):
+        with suppress(Error):
+            return wider, tosa.write(graph, wider)
+    return None

@@ -1,12 +1,12 @@
 """Rewrites that leave only nodes which TOSA has an operator for. Each keeps its node's result tensor."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
-from edgequant._numerics import ChannelQParams, QParams
+from edgequant._lower.groups import split_groups
+from edgequant._numerics import QParams
 
 # The longest list of tensors at level 8k.
 _CONCAT_INPUTS = 64
@@ -78,27 +78,6 @@ def resize_of_one_pixel(b: Builder, node: Node) -> Tensor | None:
     if node.kind != "resize" or node.inputs[0].shape[1:3] != (1, 1):
         return None
     return b.add("broadcast", node.inputs, node.output)
-
-
-def split_groups(b: Builder, node: Node) -> Tensor | None:
-    if node.kind != "conv" or node.attrs["groups"] in (1, node.inputs[0].shape[3]):
-        return None
-    (x, weight, bias), groups = node.inputs, node.attrs["groups"]
-    inputs, outputs = x.shape[3] // groups, weight.shape[0] // groups
-    parts = []
-    for group in range(groups):
-        rows = slice(group * outputs, (group + 1) * outputs)
-        channels = b.slice(x, {3: range(group * inputs, (group + 1) * inputs)})
-        result = node.output.like((*node.output.shape[:3], outputs))
-        parts.append(b.put(node.but(channels, _rows(weight, rows), _rows(bias, rows), output=result, groups=1)))
-    return b.concat(parts, 3, node.output)
-
-
-def _rows(constant: Tensor, rows: slice) -> Tensor:
-    qparams = constant.qparams
-    if isinstance(qparams, ChannelQParams):
-        qparams = replace(qparams, scales=qparams.scales[rows])
-    return constant.holding(constant.values[rows], qparams=qparams)
 
 
 def fit_windows_exactly(b: Builder, node: Node) -> Tensor | None:
