@@ -1,22 +1,26 @@
 """From samples to the numbers of a quantized model: one pass over the data, then a fit for any selection."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
+import torch
 from torch import fx
 
 from edgequant._capture import Samples
 from edgequant._progress import step
 from edgequant._quantize.calibration import Ranges, chunk_size
-from edgequant._quantize.parameters import Parameters, round_to_nearest
-from edgequant._quantize.plan import Plan
+from edgequant._quantize.plan import Interval, Plan
 from edgequant._quantize.planning import make_plan
+from edgequant._recover import Collector, Evidence, Fit, nearest, recover
 from edgequant._report.quality import Run
 
 from .problem import Problem
 
+__all__ = ["Fit", "Observed", "fit", "observe"]
+
 # The runs that are kept to measure the files on: at most so many, and past the first few, so many bytes.
 _KEPT_RUNS, _KEPT_BYTES = 100, 16 << 20
+_TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
 
 
 @dataclass(frozen=True)
@@ -27,35 +31,51 @@ class Observed:
     count: int
     runs: Sequence[Run]
     runs_are: str
-
-
-@dataclass(frozen=True)
-class Fit:
-    """`module` is the float graph that the plan and the parameters are for."""
-
-    module: fx.GraphModule
-    plan: Plan
-    parameters: Parameters
-    notes: tuple[str, ...] = ()
+    evidence: Evidence | None = None
 
 
 def observe(problem: Problem, samples: Samples) -> Observed:
-    module, kept = problem.captured.module, []
+    module = problem.captured.module
     ranges = Ranges(module, make_plan(module.graph, problem.target, problem.selection))
     any_shape = problem.dynamic_shapes is not None
     size = 1 if any_shape else chunk_size(module.graph)
+    collector = None if problem.effort == "fast" else Collector(module.graph, problem.seed)
+    seen: list[Run] = []
+    held_out: list[Run] = []
     with step("Calibrating", samples.total) as advance:
         for inputs in samples.stream(size, problem.captured.input_names, any_shape=any_shape):
-            outputs = ranges.observe([tensor.to(problem.device) for tensor in inputs])
-            most = min(max(_KEPT_BYTES // sum(tensor[0].nbytes for tensor in (*inputs, *outputs)), 4), _KEPT_RUNS)
-            for index in range(min(len(inputs[0]), most - len(kept))):
-                kept.append(Run(*(tuple(t[index].cpu().numpy().copy() for t in side) for side in (inputs, outputs))))
-            advance(len(inputs[0]))
-    return Observed(ranges, samples.count, kept, "calibration samples")
+            runs = range(len(inputs[0]))
+            fitted = collector.begin(len(runs)) if collector else [True] * len(runs)
+            outputs = ranges.observe([t.to(problem.device) for t in inputs], collector.visit if collector else None)
+            if collector:
+                collector.end(inputs)
+            _keep(held_out, inputs, outputs, [run for run in runs if not fitted[run]])
+            if not held_out:
+                _keep(seen, inputs, outputs, runs)
+            advance(len(runs))
+    if not (collector and held_out):
+        return Observed(ranges, samples.count, seen, "calibration samples")
+    return Observed(ranges, samples.count, held_out, "held-out calibration samples", collector.evidence(size))
+
+
+def _keep(
+    kept: list[Run], inputs: Sequence[torch.Tensor], outputs: Sequence[torch.Tensor], runs: Sequence[int]
+) -> None:
+    most = min(max(_KEPT_BYTES // sum(tensor[0].nbytes for tensor in (*inputs, *outputs)), 4), _KEPT_RUNS)
+    for run in runs[: max(most - len(kept), 0)]:
+        kept.append(Run(*(tuple(t[run].cpu().numpy().copy() for t in side) for side in (inputs, outputs))))
 
 
 def fit(problem: Problem, observed: Observed) -> Fit:
     """The problem may have another selection or a lower effort than the one that was observed with."""
-    module = problem.captured.module
-    plan = make_plan(module.graph, problem.target, problem.selection, observed.ranges.observed)
-    return Fit(module, plan, round_to_nearest(plan, observed.ranges.of))
+
+    def planner(graph: fx.Graph, ranges: Mapping[fx.Node, Interval]) -> Plan:
+        return make_plan(graph, problem.target, problem.selection, ranges)
+
+    plain = nearest(problem.captured.module, planner, observed.ranges)
+    if problem.effort == "fast":
+        return plain
+    if observed.evidence is None:
+        return replace(plain, notes=(_TOO_FEW,))
+    learn = problem.effort == "best"
+    return recover(plain, planner, observed.ranges, observed.evidence, problem.device, problem.seed, learn=learn)

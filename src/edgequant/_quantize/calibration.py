@@ -1,7 +1,7 @@
 """Observing the range of every tensor, a few samples at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import fx
@@ -14,12 +14,15 @@ from .plan import Group, Interval, Plan
 
 # Activations of about this many values at a time stay in the processor's cache.
 _CHUNK_VALUES = 3 << 20
+# Weights are rearranged for every call, so a model with many gains from larger chunks, up to this size.
+_LARGEST_CHUNK = 12 << 20
 
 
 def chunk_size(graph: fx.Graph) -> int:
     """How many runs to compute at once."""
     sizes = [node.meta["val"].numel() for node in graph.nodes if is_float(node) and node.op != "get_attr"]
-    return min(max(_CHUNK_VALUES // max(map(int, sizes), default=1), 1), 128)
+    stored = sum(node.meta["val"].numel() for node in graph.nodes if is_float(node) and node.op == "get_attr")
+    return min(max(min(max(_CHUNK_VALUES, stored), _LARGEST_CHUNK) // max(map(int, sizes), default=1), 1), 128)
 
 
 def flattened(tensor: torch.Tensor) -> torch.Tensor:
@@ -30,14 +33,22 @@ def flattened(tensor: torch.Tensor) -> torch.Tensor:
 class Ranges:
     """The least and greatest useful value of each float tensor so far. Its size does not depend on the samples."""
 
-    def __init__(self, module: fx.GraphModule, plan: Plan) -> None:
+    def __init__(self, module: fx.GraphModule, plan: Plan, observed: Mapping[fx.Node, Interval] | None = None) -> None:
         self._module, self._plan = module, plan
-        self.observed: dict[fx.Node, Interval] = {}
+        self.observed: dict[fx.Node, Interval] = dict(observed or {})
         self._runs = 0
 
-    def observe(self, inputs: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-        """Takes stacked inputs, and returns the float model's stacked outputs."""
-        outputs = run_stacked(self._module, inputs, self._visit)
+    def observe(
+        self, inputs: Sequence[torch.Tensor], also: Callable[[fx.Node, torch.Tensor], None] | None = None
+    ) -> list[torch.Tensor]:
+        """Takes stacked inputs, and returns the float model's stacked outputs. `also` sees every tensor too."""
+
+        def visit(node: fx.Node, values: torch.Tensor) -> None:
+            self._visit(node, values)
+            if also:
+                also(node, values)
+
+        outputs = run_stacked(self._module, inputs, visit)
         self._runs += len(inputs[0])
         return outputs
 

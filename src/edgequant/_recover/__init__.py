@@ -1,1 +1,6 @@
-"""Accuracy recovery: what is fitted to the calibration data beyond ranges."""
+"""Accuracy recovery: what is fitted to the calibration data beyond ranges. docs/accuracy.md describes the method."""
+
+from .evidence import Collector, Evidence
+from .recovery import Fit, nearest, recover
+
+__all__ = ["Collector", "Evidence", "Fit", "nearest", "recover"]

@@ -1,0 +1,56 @@
+"""How far a set of parameters is from the float model on the held-out runs."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import fx
+
+from edgequant._ops import is_float, read
+from edgequant._quantize.parameters import Parameters
+from edgequant._quantize.plan import Plan
+
+from .pool import Chunk
+from .simulation import Simulator, varying
+
+Answers = list[list[torch.Tensor]]  # For each chunk, a tensor for each output.
+
+_DECISIONS = ("softmax", "sigmoid", "argmax")
+
+
+def answers(
+    module: fx.GraphModule, plan: Plan, parameters: Parameters, chunks: Sequence[Chunk], device: torch.device
+) -> Answers:
+    """The outputs, with scores in place of a final softmax or the like, whose error one close call would decide."""
+    nodes, inputs = varying(module.graph), module.graph.find_nodes(op="placeholder")
+    judged = [_scores(node) for node in module.graph.output_node().args[0] if node in nodes]  # type: ignore[union-attr]
+    judged = [(node, axis) for node, axis in judged if is_float(node)]
+    simulator = Simulator(plan, parameters.activations, parameters.weights, device)
+    found = []
+    for chunk in chunks:
+        given = {node: tensor.to(device) for node, tensor in zip(inputs, chunk, strict=True)}
+        [values] = simulator.run(nodes, [given], [node for node, _ in judged])
+        found.append([values[node] if axis is None else _odds(values[node], axis) for node, axis in judged])
+    return found
+
+
+def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
+    call = read(node)
+    while call and call.op.name in ("reshape", "transpose"):
+        call = read(call.inputs[0])
+    if call is None or call.op.name not in _DECISIONS:
+        return node, None
+    return call.inputs[0], call.attrs["axis"] + 1 if call.op.name == "softmax" else None
+
+
+def _odds(scores: torch.Tensor, axis: int) -> torch.Tensor:
+    return scores.log_softmax(axis).clamp(min=-math.log(256))
+
+
+def error(exact: Answers, got: Answers) -> float:
+    """The noise of each output as a share of its signal, summed."""
+    total = 0.0
+    for wanted, found in zip(zip(*exact, strict=True), zip(*got, strict=True), strict=True):
+        noise = sum(float((a - b).double().square().sum()) for a, b in zip(wanted, found, strict=True))
+        total += noise / (sum(float(a.double().square().sum()) for a in wanted) or 1.0)
+    return total if math.isfinite(total) else math.inf

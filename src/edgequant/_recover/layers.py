@@ -1,0 +1,147 @@
+"""Fitting one weight: its values, its scales and its bias, from what it is given and what it should give."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+
+from edgequant._capture import constant_value
+from edgequant._numerics import QParams
+from edgequant._ops import Call, shape_of
+from edgequant._quantize.parameters import QuantizedWeight, least_weight_scales, spread, stored_group_scales
+from edgequant._quantize.plan import Group, Plan, Step
+
+from .matrices import from_matrix, patches, positions, to_matrix
+from .rounding import Metric, Scaling, round_weight
+
+_ROW_VALUES, _LEAST_ROWS, _MOST_ROWS = 16 << 20, 2048, 16384
+_GRAM_BLOCK = 512
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Examples for a weight: `x` is [groups, rows, columns], and `y` is [groups, rows, outputs]."""
+
+    x: torch.Tensor
+    y: torch.Tensor
+
+    @classmethod
+    def joined(cls, call: Call, parts: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> "Rows":
+        groups = call.attrs.get("groups", 1)
+        x = torch.cat([x.unflatten(2, (groups, -1)).permute(2, 0, 1, 3) for x, _ in parts], 1).flatten(2)
+        y = torch.cat([y.unflatten(1, (groups, -1)).transpose(0, 1) for _, y in parts], 1)
+        return cls(x.contiguous(), y.contiguous())
+
+
+@dataclass(frozen=True)
+class Fitted:
+    weight: QuantizedWeight
+    unrounded: torch.Tensor  # Its values just before rounding, which is where learning starts from.
+
+
+def rows_wanted(call: Call) -> int:
+    assert call.weight
+    groups, outputs, taps, channels = to_matrix(call, torch.empty(shape_of(call.weight), device="meta")).shape
+    affordable = _ROW_VALUES // (groups * (taps * channels + outputs))
+    return min(max(affordable, _LEAST_ROWS if groups < outputs else _LEAST_ROWS // 2), _MOST_ROWS)
+
+
+def draw_rows(
+    call: Call, x: torch.Tensor, y: torch.Tensor, count: int, generator: torch.Generator
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """Up to `count` patches of a stacked input, and the stacked result at the same places."""
+    x, y = positions(call, x), positions(call, y)
+    total = y.numel() // y.shape[-1]
+    rows = torch.arange(min(count, total))
+    if count < total:  # One from each of equal stretches.
+        rows = ((rows + torch.rand(count, generator=generator).double()) * (total / count)).long().clamp(max=total - 1)
+    rows = rows.to(x.device)
+    return patches(call, x, y.shape, rows), y.reshape(total, -1).index_select(0, rows)
+
+
+def fit_layer(
+    steps: Sequence[Step], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, held_out: Rows
+) -> Fitted | None:
+    """For the calls that share a weight; several keep their own biases. `rows` is used up.
+
+    None if the numbers are too extreme to fit.
+    """
+    call, precision = steps[0].call, steps[0].precision
+    assert call and call.weight and call.roles and precision
+    x, y, alone = rows.x, rows.y, len(steps) == 1
+    weight = to_matrix(call, constant_value(call.weight).to(x.device)).flatten(2).mT
+    bias = constant_value(call.bias).to(x.device).reshape(len(x), 1, -1) if call.bias else torch.zeros_like(y[:, :1])
+    # Kernels for static activations add a bias anyway. Elsewhere a new one would cost space.
+    corrects = alone and call.roles.bias is not None and (call.bias is not None or not precision.dynamic)
+    x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
+    x.sub_(x_mean), y.sub_(y_mean)
+    count, columns = x.shape[1:]
+    metric = Metric.of(_moments(x), 0.003 + 0.25 * columns / count)
+    drift = torch.zeros_like(bias)
+    if alone:
+        # Least squares, for the inputs as they now are. It is kept as far as it holds on other samples.
+        change = metric.solve(x.mT @ y.baddbmm_(x, weight, alpha=-1) / count)
+        other = held_out.x - x_mean
+        missing, offered = held_out.y - y_mean - other @ weight, other @ change
+        share = ((missing * offered).sum() / offered.square().sum()).nan_to_num(0.0).clamp(0, 1)
+        weight = weight + change * (share * 4).round() / 4
+        drift = y_mean - x_mean @ weight - bias
+
+    # Twice the least, as the bias is yet to change a little.
+    biases = [(bias + drift).flatten()] if corrects else [_bias_of(step) for step in steps]
+    least = [2 * least_weight_scales(s, plan, activations, b) for s, b in zip(steps, biases, strict=True)]
+    scaling = _scaling(steps[0], weight, torch.stack(least).amax(0).to(x.device))
+    unrounded, scales = round_weight(weight, metric, scaling)
+    values = unrounded.round().clamp_(*precision.weight_limits)
+    if corrects:
+        bias = y_mean - x_mean @ (values * scales.repeat_interleave(scaling.width, 1))
+    if not all(part.isfinite().all() for part in (unrounded, scales, bias)):
+        return None
+    kept_bias = bias.flatten().cpu() if corrects else _bias_of(steps[0])
+    values = from_matrix(call, values.mT.to(torch.int8)).cpu()
+    return Fitted(
+        QuantizedWeight(values, _as_stored(steps[0], scales).cpu(), kept_bias), from_matrix(call, unrounded.mT)
+    )
+
+
+def error_on(rows: Rows, step: Step, weight: QuantizedWeight) -> float:
+    assert step.call and step.call.roles
+    real = weight.values * spread(weight.scales, step.call.roles.channel_axis, weight.values.shape)
+    result = rows.x @ to_matrix(step.call, real.to(rows.x.device)).flatten(2).mT
+    if weight.bias is not None:
+        result += weight.bias.to(result.device).reshape(len(result), 1, -1)
+    return float(result.sub_(rows.y).square_().sum())
+
+
+def _bias_of(step: Step) -> torch.Tensor | None:
+    return constant_value(step.call.bias) if step.call and step.call.bias else None
+
+
+def _moments(x: torch.Tensor) -> torch.Tensor:
+    """x.T @ x / rows. It is symmetric, so half of the products are enough."""
+    columns = x.shape[2]
+    moments = x.new_empty(len(x), columns, columns)
+    for start in range(0, columns, _GRAM_BLOCK):
+        stop = start + _GRAM_BLOCK
+        moments[:, start:stop, start:] = strip = x[:, :, start:stop].mT @ x[:, :, start:] / x.shape[1]
+        moments[:, stop:, start:stop] = strip[:, :, _GRAM_BLOCK:].mT
+    return moments
+
+
+def _scaling(step: Step, weight: torch.Tensor, least: torch.Tensor) -> Scaling:
+    assert step.precision
+    limits, (_, columns, outputs) = step.precision.weight_limits, weight.shape
+    if step.precision.group_size:
+        return Scaling(limits, step.precision.group_size, (), stored_group_scales)
+    tied = (0, 2) if not step.per_channel else (0,) if step.operator == "conv_transpose" else ()
+    least = least.reshape(-1, 1, outputs) if step.per_channel else least.max()
+    return Scaling(limits, columns, tied, partial(torch.maximum, other=least))
+
+
+def _as_stored(step: Step, scales: torch.Tensor) -> torch.Tensor:
+    if step.precision and step.precision.group_size:
+        return scales[0].T.contiguous()
+    if not step.per_channel:
+        return scales[0, 0, 0]
+    return (scales[0] if step.operator == "conv_transpose" else scales).flatten()

@@ -1,0 +1,57 @@
+"""The steps of recovery in their order, and the check that they helped."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import fx
+
+from edgequant._progress import step
+from edgequant._quantize.calibration import Ranges
+from edgequant._quantize.parameters import Parameters, round_to_nearest
+from edgequant._quantize.plan import Interval, Plan
+
+from .equalization import equalize
+from .evidence import Evidence
+from .judging import answers, error
+from .sweep import Sweep
+
+Planner = Callable[[fx.Graph, Mapping[fx.Node, Interval]], Plan]
+
+_ALL_FLOAT = Plan({}, {}, {}, {}), Parameters({}, {})
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`module` is the float graph that the plan and the parameters are for."""
+
+    module: fx.GraphModule
+    plan: Plan
+    parameters: Parameters
+    notes: tuple[str, ...] = ()
+
+
+def nearest(module: fx.GraphModule, planner: Planner, ranges: Ranges) -> Fit:
+    plan = planner(module.graph, ranges.observed)
+    return Fit(module, plan, round_to_nearest(plan, ranges.of))
+
+
+@torch.no_grad()
+def recover(
+    plain: Fit, planner: Planner, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool
+) -> Fit:
+    """A fit that is nearer to the float model than `plain` on the held-out runs, or else `plain`."""
+    module, copies = equalize(plain.module, plain.plan, evidence.channels, ranges.observed)
+    observed = {copies[node]: interval for node, interval in ranges.observed.items()}
+    plan = planner(module.graph, observed)
+    sweep = Sweep(module, plan, Ranges(module, plan, observed).of, evidence.pool, device, seed)
+    with step("Recovering accuracy", len(sweep.nodes)) as advance:
+        for node in sweep.nodes:
+            sweep.advance(node)
+            advance(1)
+    fits = [plain, Fit(module, plan, sweep.parameters())]
+
+    held_out = evidence.pool.held_out
+    with step("Checking on held-out samples"):
+        exact = answers(plain.module, *_ALL_FLOAT, held_out, device)
+        return min(fits, key=lambda fit: error(exact, answers(fit.module, fit.plan, fit.parameters, held_out, device)))
