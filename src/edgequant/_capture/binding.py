@@ -68,7 +68,10 @@ def _plain(value: Any) -> Any:
     return value.detach() if isinstance(value, torch.Tensor) else value
 
 
-def bind(model: nn.Module, item: Any, example: Any, program: ExportedProgram | None) -> Binding:
+def bind(
+    model: nn.Module, item: Any, example: Any, program: ExportedProgram | None, *, any_shape: bool = False
+) -> Binding:
+    """With `any_shape`, for dynamic shapes, the item need not have the example's."""
     ambiguous, item = getattr(item, "ambiguous", False), _plain(item)
     if not tensors_of(item):
         raise Error(f"The calibration data must hold tensors or arrays of numbers, but its first item is {item!r:.80}.")
@@ -78,7 +81,7 @@ def bind(model: nn.Module, item: Any, example: Any, program: ExportedProgram | N
     parameters = _parameters(model, program)
     failures = []
     for pick in _picks(item, parameters, given, ambiguous):
-        for arrange, note in _arrangements(tensors_of(pick(item)), given):
+        for arrange, note in _arrangements(tensors_of(pick(item)), given, any_shape):
             for args, kwargs in [given] if given else _examples(pick(item), arrange):
                 try:
                     with evaluating(model):
@@ -181,7 +184,9 @@ def _channels_first(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.movedim(-1, -3) if tensor.ndim >= 3 else tensor
 
 
-def _arrangements(tensors: tuple[torch.Tensor, ...], given: Arguments | None) -> Iterator[tuple[Arrange, tuple]]:
+def _arrangements(
+    tensors: tuple[torch.Tensor, ...], given: Arguments | None, any_shape: bool
+) -> Iterator[tuple[Arrange, tuple]]:
     options: list[tuple[Arrange, tuple]] = [
         (lambda tensor: tensor, ()),
         (
@@ -193,7 +198,7 @@ def _arrangements(tensors: tuple[torch.Tensor, ...], given: Arguments | None) ->
         examples = tensors_of(given)
         if not given or (
             len(tensors) == len(examples)
-            and all(fits(arrange(t).shape, e.shape) for t, e in zip(tensors, examples, strict=True))
+            and all(any_shape or fits(arrange(t).shape, e.shape) for t, e in zip(tensors, examples, strict=True))
         ):
             yield arrange, note
 

@@ -18,7 +18,15 @@ Runs = tuple[torch.Tensor, ...]  # One tensor an input, each with a leading axis
 class Samples:
     """Reads the first item at once, to learn how items feed the model. The rest is read once, as it is asked for."""
 
-    def __init__(self, model: nn.Module, calibration: Any, example: Any, program: ExportedProgram | None) -> None:
+    def __init__(
+        self,
+        model: nn.Module,
+        calibration: Any,
+        example: Any,
+        program: ExportedProgram | None,
+        *,
+        any_shape: bool = False,
+    ) -> None:
         failure: Error | None = None
         for items in _readings(calibration):
             try:
@@ -26,7 +34,7 @@ class Samples:
             except StopIteration:
                 raise Error("The calibration data is empty. Pass about a hundred real samples.") from None
             try:
-                self.binding: Binding = bind(model, first, example, program)
+                self.binding: Binding = bind(model, first, example, program, any_shape=any_shape)
             except Error as error:
                 failure = failure or error
                 continue
@@ -38,10 +46,12 @@ class Samples:
         raise failure
 
     def stream(self, size: int, names: Iterable[str], *, any_shape: bool = False) -> Iterator[Runs]:
-        """At most `size` runs at a time. With `any_shape`, for dynamic shapes, each item is one run as it is."""
+        """At most `size` runs at a time. With `any_shape`, for dynamic shapes, each run keeps its own shape."""
         examples, names = self.binding.tensors, list(names)
         if any_shape:
-            chunks: Iterator[Runs] = (tuple(t[None] for t in self.binding.feed(item)) for item in self._items)
+            chunks: Iterator[Runs] = (
+                run for item in self._items for run in _runs_of(self.binding.feed(item), examples)
+            )
         else:
             chunks = _regrouped(
                 (self._rows(item, index, names) for index, item in enumerate(self._items)), size, examples
@@ -74,6 +84,18 @@ class Samples:
 
 def _batch(example: torch.Tensor) -> int:
     return len(example) if example.ndim else 1
+
+
+def _runs_of(tensors: Runs, examples: Runs) -> Iterator[Runs]:
+    """An item of any shape, cut into batches of the example's size if it holds several."""
+    if len(tensors) != len(examples):
+        raise Error(f"A calibration item has {len(tensors)} inputs, but the first had {len(examples)}.")
+    tensors = tuple(t[None] if t.ndim < e.ndim else t for t, e in zip(tensors, examples, strict=True))
+    count = _batch(tensors[0]) // _batch(examples[0])
+    if count > 1 and all(_batch(t) == count * _batch(e) for t, e in zip(tensors, examples, strict=True)):
+        yield from zip(*(t.unflatten(0, (count, -1)).split(1) for t in tensors), strict=True)
+    else:
+        yield tuple(t[None] for t in tensors)
 
 
 def _regrouped(pieces: Iterator[Runs], size: int, examples: Runs) -> Iterator[Runs]:

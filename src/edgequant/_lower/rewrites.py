@@ -6,6 +6,8 @@ from edgequant._ir import Builder, Node, Tensor
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
+from .groups import split_few_groups
+
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
 
 
@@ -53,4 +55,6 @@ def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     return builder.put(node.but(folded, weight.holding(taps), bias, stride=(down, 1), padding=(rows, (left, right))))
 
 
-REWRITES: dict[str, Rule] = {rule.__name__: rule for rule in (mean_as_pool, pool_as_conv, fold_pixels)}
+REWRITES: dict[str, Rule] = {
+    rule.__name__: rule for rule in (mean_as_pool, pool_as_conv, fold_pixels, split_few_groups)
+}

@@ -6,6 +6,7 @@ from edgequant._api.build import Build
 from edgequant._errors import Error, suggest
 from edgequant._formats.vendor import python_command
 from edgequant._lower import check_rewrites
+from edgequant._lower.placement import check_limits
 from edgequant._targets import Target
 
 from .job import Draft, Job
@@ -28,6 +29,7 @@ _NEEDS = {
 def require_formats(target: Target) -> None:
     """Fail now, not after calibration, on a target that cannot be built here."""
     check_rewrites(target)
+    check_limits(target)
     for name in target.formats:
         if name not in _FORMATS:
             raise Error(f"Target {target.name}: formats cannot hold {name!r}.{suggest(name, _FORMATS)}")

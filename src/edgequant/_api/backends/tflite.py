@@ -56,6 +56,6 @@ def add(job: Job, draft: Draft) -> None:
 def add_firmware(job: Job, draft: Draft) -> None:
     assert draft.test_vector
     inputs, outputs, runtime = draft.test_vector
-    to_flash = draft.files.get("vela", draft.files["tflite"])[1]
+    to_flash = next(draft.files[role] for role in ("vela", "neutron", "tflite") if role in draft.files)[1]
     write = partial(firmware_files, arena_bytes=draft.report.arena_bytes, test_runtime=runtime)
     draft.files |= write(to_flash, draft.inputs, draft.outputs, test_inputs=inputs, test_outputs=outputs)

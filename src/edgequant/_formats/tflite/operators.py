@@ -172,8 +172,14 @@ def _function(node: Node) -> Operator:
     return Operator(KERNELS[node.kind][0], node.inputs, options)
 
 
-def _with_shape(code: str, version: int = 1) -> Callable[[Node], Operator]:
-    return lambda node: Operator(code, [*node.inputs, _integers(node, "shape", node.output.shape)], None, version)
+def _reshape(node: Node) -> Operator:
+    if not node.output.shape:  # Vela refuses an empty constant, so a scalar's shape goes in the options.
+        return Operator("RESHAPE", node.inputs, _options("Reshape", newShape=[]))
+    return Operator("RESHAPE", [*node.inputs, _integers(node, "shape", node.output.shape)])
+
+
+def _broadcast(node: Node) -> Operator:
+    return Operator("BROADCAST_TO", [*node.inputs, _integers(node, "shape", node.output.shape)], None, 2)
 
 
 def _bare(code: str) -> Callable[[Node], Operator]:
@@ -195,8 +201,8 @@ _WRITERS: dict[str, Callable[[Node], Operator]] = {
     "clamp": lambda node: Operator(str(activation(node)), node.inputs),
     "convert": _convert,
     "softmax": lambda node: Operator("SOFTMAX", node.inputs, _options("Softmax", beta=1.0)),
-    "reshape": _with_shape("RESHAPE"),
-    "broadcast": _with_shape("BROADCAST_TO", 2),
+    "reshape": _reshape,
+    "broadcast": _broadcast,
     "transpose": lambda node: Operator(
         "TRANSPOSE", [*node.inputs, _integers(node, "order", node.attrs["permutation"])]
     ),
