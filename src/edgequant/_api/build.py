@@ -77,6 +77,10 @@ def with_manifest(build: Build, manifest: Manifest) -> Build:
     return Build(manifest, build._contents, build._report)
 
 
+def with_report(build: Build, report: Report) -> Build:
+    return Build(build._manifest, build._contents, report)
+
+
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
     """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
     manifest = build._manifest

@@ -1,6 +1,7 @@
 """Checks of the arguments, made before any work."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,8 @@ import torch
 from edgequant._errors import Error, suggest
 from edgequant._quantize.selection import Selection
 from edgequant._targets import Precision, Target, load_target
+
+_ARENA_FLAG = "--arena-cache-size"
 
 
 def one_of(name: str, value: object, choices: Sequence[str]) -> str:
@@ -58,9 +61,23 @@ def target_with(
     return replace(chosen, vela=replace(chosen.vela, **settings))
 
 
+def arena_cache_of(target: Target) -> int | None:
+    """The bytes of SRAM that Vela is told to plan for, if it is told."""
+    found = re.search(rf"{_ARENA_FLAG}[= ](\d+)", " ".join(target.vela.flags)) if target.vela else None
+    return int(found[1]) if found else None
+
+
+def with_arena_cache(target: Target, size: int) -> Target:
+    """Vela spends all the SRAM that it is given on speed. A size that the user gave it stands."""
+    if target.vela is None or arena_cache_of(target) is not None:
+        return target
+    return replace(target, vela=replace(target.vela, flags=(*target.vela.flags, f"{_ARENA_FLAG}={size}")))
+
+
 def selection_for(
-    target: Target, precision: str, overrides: Mapping | None, group_size: int | None = None
+    target: Target, precision: str, overrides: Mapping | None, group_size: int | None = None, *, lenient: bool = False
 ) -> Selection:
+    """If `lenient`, a group size may be for precisions that are chosen later."""
     size = 32 if group_size is None else group_size
     whole_number("group_size", size, 32)
     if size % 32:
@@ -68,7 +85,7 @@ def selection_for(
     selection = Selection.parse(Precision.parse(precision, size), overrides, size)
     for each in selection.precisions():
         target.require(each)
-    if group_size is not None and not any(each.group_size for each in selection.precisions()):
+    if group_size is not None and not lenient and not any(each.group_size for each in selection.precisions()):
         raise Error("group_size applies only to the precision '8da4w', which nothing here has.")
     return selection
 

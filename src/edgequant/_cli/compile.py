@@ -20,7 +20,7 @@ def compile(
     out: options.Out,
     target: options.Target = "litert",
     input_shape: options.InputShapes = None,
-    precision: options.Precision = "a8w8",
+    precision: options.Precision = None,
     override: options.Overrides = None,
     effort: Annotated[
         str, typer.Option(metavar="fast|default|best", help="How much work goes into accuracy.")
@@ -32,6 +32,19 @@ def compile(
         str, typer.Option(metavar="auto|model", help="'model' keeps PyTorch's order of axes in inputs and outputs.")
     ] = "auto",
     device: Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where calibration runs.")] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same files.")] = 0,
+    group_size: Annotated[int | None, typer.Option(metavar="N", help="Weights a scale, at 8da4w.")] = None,
+    flash_kib: options.FlashKib = None,
+    sram_kib: options.SramKib = None,
+    cycles: options.Cycles = None,
+    min_sqnr_db: options.MinSqnrDb = None,
+    metric: options.Metric = None,
+    max_drop: options.MaxDrop = None,
+    recipe: options.Recipe = None,
+    system_config: options.SystemConfig = None,
+    memory_mode: options.MemoryMode = None,
+    vela_config: options.VelaConfig = None,
+    vela_flags: options.VelaFlags = None,
     keys: options.Keys = None,
     limit: options.Limit = None,
     mean: options.Mean = None,
@@ -50,7 +63,14 @@ def compile(
         # What is quick to check comes before the model, whose loading takes seconds.
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
         pixel_options = options.parse_pixels(mean, std, white, resize)
-        load_target(target).require(Precision.parse(precision))
+        chosen = load_target(target)
+        if precision is not None:
+            chosen.require(Precision.parse(precision))
+        costs = {"flash_kib": flash_kib, "sram_kib": sram_kib, "cycles": cycles}
+        floors = {"min_sqnr_db": min_sqnr_db, "max_drop": max_drop}
+        floors["metric"] = None if metric is None else options.load_metric(metric)
+        given = {name: value for name, value in (costs | floors).items() if value is not None}
+        budget = edgequant.Budget(**given) if given else None
         check_destination(out)
         find_files(calibration)
 
@@ -71,7 +91,15 @@ def compile(
             precision=precision,
             overrides=with_classes(overrides, loaded.model),
             effort=effort,
+            budget=budget,
+            recipe=recipe,
             layout=layout,
+            seed=seed,
+            group_size=group_size,
+            system_config=system_config,
+            memory_mode=memory_mode,
+            vela_config=vela_config,
+            vela_flags=vela_flags or None,
             **{name: value for name, value in (("io", io), ("device", device)) if value is not None},
         )
         manifest = replace(manifest_of(build), pixels=samples.pixels or loaded.pixels)

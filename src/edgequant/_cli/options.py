@@ -1,8 +1,11 @@
 """Arguments and options that several commands take, and their meanings."""
 
+import pkgutil
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -15,9 +18,11 @@ if TYPE_CHECKING:
     from edgequant._api.datafiles import Input, Samples
 
 
-def _data_option(*names: str, metavar: str, help: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel="Reading data", show_default=False)
+def _option(panel: str, *names: str, metavar: str, help: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, rich_help_panel=panel, show_default=False)
 
+
+_data_option, _budget_option, _vela_option = (partial(_option, panel) for panel in ("Reading data", "Budget", "Vela"))
 
 Model = Annotated[
     str,
@@ -34,7 +39,8 @@ InputShapes = Annotated[
     typer.Option("--input-shape", metavar="1,3,96,96", help="The shape to deploy, batch axis included. One an input."),
 ]
 Precision = Annotated[
-    str, typer.Option(help="Activation and weight bits, such as a16w8 or a8w4. 'edgequant targets' lists them.")
+    str | None,
+    typer.Option(help="Activation and weight bits: a8w8 unless given. 'edgequant targets' lists the others."),
 ]
 Overrides = Annotated[
     list[str] | None,
@@ -58,6 +64,35 @@ Mean = Annotated[str | None, _data_option(metavar="R,G,B", help="Subtracted from
 Std = Annotated[str | None, _data_option(metavar="R,G,B", help="Then divides them.")]
 White = Annotated[float | None, _data_option(metavar="1|255", help="A white pixel's value before the mean and std.")]
 Resize = Annotated[str | None, _data_option(metavar="stretch|crop", help="How an image takes the input's size.")]
+
+FlashKib = Annotated[float | None, _budget_option(metavar="KIB", help="At most so much flash.")]
+SramKib = Annotated[float | None, _budget_option(metavar="KIB", help="At most so much working memory.")]
+Cycles = Annotated[float | None, _budget_option(metavar="N", help="At most so many NPU cycles, such as 8.6e6.")]
+MinSqnrDb = Annotated[float | None, _budget_option(metavar="DB", help="The cheapest model that keeps this SQNR.")]
+Metric = Annotated[
+    str | None, _budget_option(metavar="FILE.py:NAME", help="A function that scores a model, higher for better.")
+]
+MaxDrop = Annotated[float | None, _budget_option(metavar="X", help="How far the metric may fall.")]
+Recipe = Annotated[Path | None, _budget_option(metavar="PATH", help="Replay the precisions of a recipe.toml.")]
+
+SystemConfig = Annotated[str | None, _vela_option(metavar="NAME", help="The system's section in Vela's config file.")]
+MemoryMode = Annotated[str | None, _vela_option(metavar="NAME", help="The memory mode's section there.")]
+VelaConfig = Annotated[Path | None, _vela_option(metavar="FILE.ini", help="Your board's file, in place of Arm's.")]
+VelaFlags = Annotated[
+    list[str] | None, _vela_option("--vela-flag", metavar="WORD", help="Such as --optimise=Size. Repeatable.")
+]
+
+
+def load_metric(source: str) -> Any:
+    home, _, name = source.rpartition(":")
+    if not (home and name):
+        raise Error(f"--metric {source} names no function. Give file.py:name or package.module:name.")
+    folder, module = (Path(home).resolve().parent, Path(home).stem) if home.endswith(".py") else (Path.cwd(), home)
+    sys.path.insert(0, str(folder))
+    try:
+        return pkgutil.resolve_name(f"{module}:{name}")
+    except Exception as error:
+        raise Error(f"--metric {source} could not be loaded: {type(error).__name__}: {error}") from error
 
 
 def parse_shapes(texts: list[str] | None) -> list[tuple[int, ...]]:

@@ -9,9 +9,12 @@ from edgequant._formats.manifest import PortSpec
 from edgequant._formats.runtimes import Runner
 from edgequant._ir import Port
 
-from .report import OutputQuality
+from .report import OutputQuality, SliceQuality
 
 _BEST_DB = 200.0  # Stands for no error at all: JSON has no infinity.
+# A slice is drowned if its values are so many times smaller than the rest's, and its SQNR is both poor and far lower.
+DROWNED_RATIO, DROWNED_DB, _DROWNED_GAP_DB = 16.0, 20.0, 12.0
+_MOST_STRETCHES = 3  # Parts that were joined lie in a few stretches; channels that merely happen to be quiet do not.
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,24 @@ def quality(name: str, exact: Sequence[np.ndarray], got: Sequence[np.ndarray]) -
     shape, agreement = exact[0].shape, None
     if exact[0].dtype.kind == "f" and len(shape) >= 2 and shape[1] > 1 and set(shape[2:]) <= {1}:
         agreement = float(np.mean(np.concatenate(exact).argmax(1) == np.concatenate(got).argmax(1)))
-    return OutputQuality(
-        name, sqnr_db(*(np.concatenate([a.ravel() for a in side]) for side in (exact, got))), agreement
-    )
+    whole = sqnr_db(*(np.concatenate([a.ravel() for a in side]) for side in (exact, got)))
+    alike = exact[0].dtype.kind == "f" and exact[0].size and all(array.shape == shape for array in exact)
+    return OutputQuality(name, whole, agreement, _drowned(np.stack(exact), np.stack(got), whole) if alike else None)
+
+
+def _drowned(exact: np.ndarray, got: np.ndarray, whole_db: float) -> SliceQuality | None:
+    """The worst slice that the tensor's one scale is too coarse for. The first axis of both is the runs'."""
+    axes, sizes, found = range(1, exact.ndim), np.abs(exact), []
+    for axis in axes:
+        peaks = sizes.max(tuple(other for other in range(exact.ndim) if other != axis))
+        small = peaks * DROWNED_RATIO < peaks.max()
+        stretches = np.flatnonzero(np.diff(small, prepend=False, append=False)).reshape(-1, 2)
+        if not 0 < len(stretches) <= _MOST_STRETCHES or np.allclose(exact.sum(axis), 1, atol=1e-3):
+            continue  # Probabilities that sum to one are small where a class is rare, which does no harm.
+        for start, stop in stretches:
+            part = (*[slice(None)] * axis, slice(start, stop))
+            decibels, peak = sqnr_db(exact[part], got[part]), peaks[start:stop].max()
+            if peak > 0 and decibels < min(DROWNED_DB, whole_db - _DROWNED_GAP_DB):
+                where = ", ".join([*":" * (axis - 1), f"{start}:{stop}"])
+                found.append(SliceQuality(f"[{where}]", decibels, float(peaks.max()) / float(peak)))
+    return min(found, key=lambda part: part.sqnr_db, default=None)

@@ -8,22 +8,36 @@ from edgequant._targets.typed import typed
 
 
 @dataclass(frozen=True)
+class SliceQuality:
+    """A part of an output whose values are far smaller than the rest's. `where` is an index, such as [:, 4:84]."""
+
+    where: str
+    sqnr_db: float
+    times_smaller: float
+
+
+@dataclass(frozen=True)
 class OutputQuality:
     """One output of the file against the float model's. Agreement is None for an output that is not scores."""
 
     name: str
     sqnr_db: float
     top1_agreement: float | None = None
+    drowned: SliceQuality | None = None
 
 
 @dataclass(frozen=True)
 class Check:
-    """A file against the simulation in one runtime, operator by operator on identical inputs."""
+    """A file against the simulation in one runtime, operator by operator on identical inputs.
+
+    With `sqnr_db`, only the outputs were compared; if they are float, there are no steps.
+    """
 
     file: str
     runtime: str
     tensors: int
-    worst_steps: int
+    worst_steps: int | None
+    sqnr_db: float | None = None
 
 
 @dataclass(frozen=True)
@@ -49,8 +63,55 @@ class LayerCost:
 
     module: str
     cycles: int
-    flash_bytes: int = 0
     sram_bytes: int = 0  # The most that is in use while they run.
+
+
+@dataclass(frozen=True)
+class Layer:
+    """Those of a module's own operators that have one precision. The errors are shares of the output's, estimated."""
+
+    module: str
+    operators: str
+    precision: str
+    reason: str
+    flash_bytes: int = 0  # Estimated from its weights.
+    weight_error: float = 0.0
+    activation_error: float = 0.0
+
+    @property
+    def error(self) -> float:
+        return self.weight_error + self.activation_error
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output, as the file has it."""
+
+    side: str
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    permutation: tuple[int, ...]
+    scale: float | None = None
+    zero_point: int | None = None
+
+
+@dataclass(frozen=True)
+class Goal:
+    """One field of a budget, and what the file reached."""
+
+    name: str
+    limit: float
+    reached: float
+    is_floor: bool = False
+
+    @property
+    def is_met(self) -> bool:
+        return self.reached >= self.limit if self.is_floor else self.reached <= self.limit
+
+    def __str__(self) -> str:
+        reached, limit = (f"{round(number, 4):,.10g}" for number in (self.reached, self.limit))
+        return f"{self.name} {reached}, for at {'least' if self.is_floor else 'most'} {limit}"
 
 
 @dataclass(frozen=True)
@@ -82,12 +143,18 @@ class Report:
     file_bytes: Mapping[str, int] = field(default_factory=dict)
     operators: Mapping[str, int] = field(default_factory=dict)
     float_operators: tuple[str, ...] = ()
+    undelegated: tuple[str, ...] = ()  # Operators that run outside a program's delegate, each with the reason.
     arena_bytes: int | None = None
     npu: Npu | None = None
     placement: tuple[Placement, ...] = ()
     layer_costs: tuple[LayerCost, ...] = ()
+    layers: tuple[Layer, ...] = ()
+    interface: tuple[Port, ...] = ()
+    goals: tuple[Goal, ...] = ()
     warnings: tuple[str, ...] = ()
+    advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    recipe: str | None = None  # The text of recipe.toml.
 
     @property
     def sqnr_db(self) -> float | None:
@@ -99,6 +166,11 @@ class Report:
         """Of the worst output that holds scores."""
         return min((o.top1_agreement for o in self.outputs if o.top1_agreement is not None), default=None)
 
+    @property
+    def ranking(self) -> list[Layer]:
+        """The layers by their share of the output error, the largest first. Empty if that was not estimated."""
+        return sorted((layer for layer in self.layers if layer.error > 0), key=lambda layer: -layer.error)
+
     def to_dict(self) -> dict[str, Any]:
         return _plain(self)
 
@@ -108,7 +180,10 @@ class Report:
 
     def pages(self) -> dict[str, str]:
         """The files that show the report to a person, by name."""
-        return {"report.txt": f"{self}\n"}
+        from .page import as_html
+
+        pages = {"report.txt": f"{self}\n", "report.html": as_html(self)}
+        return pages | ({"recipe.toml": self.recipe} if self.recipe else {})
 
     def __str__(self) -> str:
         from .text import as_text

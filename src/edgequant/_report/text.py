@@ -1,25 +1,30 @@
 """The report for a terminal."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
-from .report import Npu, Report
+from .report import Check, Layer, Npu, Port, Report
+
+_MOST_LISTED = 5
 
 
 def as_text(report: Report) -> str:
-    effort = f", effort {report.effort}" if report.effort else ""
     sections = {
         "Warning": report.warnings,
         "Accuracy": _accuracy(report),
-        "Verified": [
-            f"{check.file} in {check.runtime}: {check.tensors} tensors, at most "
-            f"{_count(check.worst_steps, 'step')} from the simulation"
-            for check in report.checks
-        ],
+        "Budget": map(str, report.goals),
+        "Error in": map(_share, report.ranking[:_MOST_LISTED]),
+        "Try": report.advice,
+        "Verified": map(verified, report.checks),
         "Files": [f"{name}  {size / 1024:,.1f} KiB" for name, size in report.file_bytes.items()],
+        "Interface": map(_port, report.interface),
+        "Precisions": _precisions(report.layers),
         "Operators": [", ".join(f"{count} {name}" for name, count in report.operators.items())],
         "In float": report.float_operators,
+        "Portable": report.undelegated,
         "Arena": [f"{report.arena_bytes:,} bytes in TFLite Micro on this host"] if report.arena_bytes else [],
         "NPU": _npu(report.npu) if report.npu else [],
+        "Placement": _placement(report),
         "Note": report.notes,
     }
     rows = (
@@ -27,23 +32,84 @@ def as_text(report: Report) -> str:
         for title, lines in sections.items()
         for index, line in enumerate(filter(None, lines))
     )
-    return "\n".join([f"{report.target}, {report.precision}{effort}", "", *rows])
+    return "\n".join([heading(report), "", *rows])
 
 
-def _count(number: int, noun: str) -> str:
+def heading(report: Report) -> str:
+    return f"{report.target}, {report.precision}" + (f", effort {report.effort}" if report.effort else "")
+
+
+def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def named(module: str) -> str:
+    return module or "forward"
+
+
+def verified(check: Check) -> str:
+    compared = counted(check.tensors, "tensor" if check.sqnr_db is None else "output")
+    gaps = [] if check.sqnr_db is None else [f"{check.sqnr_db:.1f} dB"]
+    gaps += [] if check.worst_steps is None else [f"at most {counted(check.worst_steps, 'step')}"]
+    return f"{check.file} in {check.runtime}: {compared}, {' and '.join(gaps)} from the simulation"
+
+
+def measured(report: Report) -> str:
+    if report.measured_in:
+        return f"in {report.measured_in}, {report.measured_on}"
+    return f"not run; simulated {report.measured_on}" if report.outputs else "not run"
+
+
+def estimated(npu: Npu) -> str:
+    return f"Vela's estimates for {npu.accelerator}, {npu.system_config}, {npu.memory_mode}; not run on hardware"
 
 
 def _accuracy(report: Report) -> Iterable[str]:
     for output in report.outputs:
         agreement = "" if output.top1_agreement is None else f", top-1 agreement {output.top1_agreement:.1%}"
         yield f"{output.name}: SQNR {output.sqnr_db:.1f} dB{agreement}"
-    yield f"in {report.measured_in}, {report.measured_on}" if report.measured_in else "not run"
+    yield measured(report)
+
+
+def _share(layer: Layer) -> str:
+    parts = f"weights {layer.weight_error:.0%}, activations {layer.activation_error:.0%}"
+    return f"{layer.error:>4.0%}  {named(layer.module)} ({layer.operators}, {layer.precision}): {parts}"
+
+
+def _port(port: Port) -> str:
+    moved = (
+        "" if port.permutation == tuple(sorted(port.permutation)) else f", the model's axes {list(port.permutation)}"
+    )
+    grid = "" if port.scale is None else f", scale {port.scale:.6g}, zero point {port.zero_point}"
+    return f"{port.side} {port.name}: {port.dtype} {list(port.shape)}{moved}{grid}"
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def _precisions(layers: Sequence[Layer]) -> Iterable[str]:
+    """Nothing, where the heading has said it all."""
+    modules = defaultdict(list)
+    for layer in layers:
+        modules[layer.precision, layer.reason].append(named(layer.module))
+    if any(reason != "default" for _, reason in modules):
+        yield from (f"{precision} ({reason}): {_some(names)}" for (precision, reason), names in sorted(modules.items()))
 
 
 def _npu(npu: Npu) -> Iterable[str]:
-    yield f"{npu.cycles:,} cycles ({npu.milliseconds:.2f} ms), SRAM {npu.sram_kib:,.1f} KiB, flash {npu.flash_kib:,.1f} KiB"
-    yield f"Vela's estimates for {npu.accelerator}, {npu.system_config}, {npu.memory_mode}; not run on hardware"
-    yield f"{_count(npu.delegates, 'delegate')}, {_count(len(npu.cpu_operators), 'operator')} on the CPU"
+    memory = f"SRAM {npu.sram_kib:,.1f} KiB, flash {npu.flash_kib:,.1f} KiB"
+    yield f"{npu.cycles:,} cycles ({npu.milliseconds:.2f} ms), {memory}"
+    yield estimated(npu)
+    yield f"{counted(npu.delegates, 'delegate')}, {counted(len(npu.cpu_operators), 'operator')} on the CPU"
     for entry in npu.cpu_operators:
         yield f"  {entry.operator} in {entry.module}: {entry.reason}"
+
+
+def _placement(report: Report) -> Iterable[str]:
+    places = [entry.place.upper() for entry in report.placement]
+    yield ", ".join(f"{counted(places.count(place), 'operator')} on the {place}" for place in dict.fromkeys(places))
+    for entry in report.placement:
+        if entry.reason and not report.npu:  # Vela's own list is shown already.
+            yield f"  {entry.operator} in {named(entry.module)}, on the {entry.place.upper()}: {entry.reason}"

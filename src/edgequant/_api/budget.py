@@ -1,0 +1,79 @@
+"""What a build may cost, and how accurate it must stay."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from edgequant._errors import Error
+from edgequant._report import Report
+from edgequant._targets import Target
+
+COSTS = ("flash_kib", "cycles", "sram_kib")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Budget:
+    """With costs alone, the most accurate model within them. With a floor, the cheapest model that keeps it.
+
+    `metric` takes something to call as the model is called, and gives a score: higher is better. It is given the float
+    model once, and then builds, whose score may be at most `max_drop` lower. docs/budget.md has the rest.
+    """
+
+    flash_kib: float | None = None
+    sram_kib: float | None = None
+    cycles: float | None = None
+    min_sqnr_db: float | None = None
+    metric: Callable[[Any], Any] | None = None
+    max_drop: float | None = None
+
+    def __post_init__(self) -> None:
+        for name in (*COSTS, "min_sqnr_db", "max_drop"):
+            if (value := getattr(self, name)) is None:
+                continue
+            if isinstance(value, bool) or not isinstance(value, Real) or not math.isfinite(value):
+                raise Error(f"Budget: {name} must be a finite number, not {value!r}.")
+            if name in COSTS and value <= 0:
+                raise Error(f"Budget: {name} must be more than 0, not {value!r}.")
+        if self.max_drop is not None and self.max_drop < 0:
+            raise Error(f"Budget: max_drop is how far the metric may fall, so it cannot be {self.max_drop!r}.")
+        if (self.metric is None) != (self.max_drop is None):
+            raise Error("Budget: give metric and max_drop together, as in Budget(metric=accuracy, max_drop=0.01).")
+        if self.metric is not None and not callable(self.metric):
+            raise Error(f"Budget: metric must be a function from a model to its score, not {self.metric!r:.80}.")
+        if all(value is None for value in vars(self).values()):
+            raise Error("The Budget is empty. Give flash_kib, sram_kib, cycles, min_sqnr_db, or metric with max_drop.")
+
+
+def require_measurable(budget: Budget, target: Target) -> None:
+    if not isinstance(budget, Budget):
+        raise Error(f"budget must be an eq.Budget, such as eq.Budget(flash_kib=500), not {budget!r:.80}.")
+    has_vela = "vela" in target.formats
+    obstacles = {
+        "cycles": not has_vela and "only Vela estimates cycles, for the ethos-u targets",
+        "sram_kib": not (has_vela or target.runtime == "micro") and "only Vela and TFLite Micro give working memory",
+        **dict.fromkeys(("min_sqnr_db", "metric"), target.runtime is None and "no runtime on a host runs its files"),
+    }
+    for name, obstacle in obstacles.items():
+        if obstacle and getattr(budget, name) is not None:
+            raise Error(f"Budget: {name} cannot be measured for target {target.name}: {obstacle}. Leave it out.")
+
+
+def costs_of(report: Report) -> tuple[float, float, float]:
+    """In the order of COSTS. What the target does not measure is 0."""
+    if npu := report.npu:
+        return npu.flash_kib, npu.cycles, npu.sram_kib
+    return next(iter(report.file_bytes.values())) / 1024, 0, (report.arena_bytes or 0) / 1024
+
+
+def score(budget: Budget, model: Any) -> float:
+    assert budget.metric
+    result = budget.metric(model)
+    try:
+        number = float(result)
+    except (TypeError, ValueError, RuntimeError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise Error(f"Budget: metric must give one finite number, higher for better, but gave {result!r:.80}.")
+    return number

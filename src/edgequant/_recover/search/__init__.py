@@ -1,0 +1,1 @@
+"""Where the error comes from, and which layers deserve more bits."""

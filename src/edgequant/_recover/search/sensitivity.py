@@ -1,0 +1,151 @@
+"""How much of the output error each operator causes, from one backward pass.
+
+A small error d in a tensor moves the outputs by J d. For a random direction v, the gradient g = J'v gives
+E[(g . d)^2] = |J d|^2, and one backward pass gives g for every tensor at once.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import fx
+
+from edgequant._capture import run_node, run_stacked
+from edgequant._errors import Error
+from edgequant._ops import is_float, read
+from edgequant._progress import step
+from edgequant._quantize.calibration import chunk_size
+
+Values = dict[fx.Node, Any]
+# Enough runs for a steady estimate, as far as so many multiplications go. One value costs as much as several.
+_WORK, _WORK_A_VALUE, _MOST_RUNS = 1e10, 48, 128
+_LEAST_OWN = 0.02
+
+
+@dataclass(frozen=True)
+class Sensitivity:
+    """By node name, the noise that rounding its constants or its result adds, over the power of the outputs."""
+
+    weights: Mapping[str, float]
+    activations: Mapping[str, float]
+
+    @property
+    def total(self) -> float:
+        return sum(self.weights.values()) + sum(self.activations.values())
+
+
+def estimate(
+    module: fx.GraphModule, simulation: fx.GraphModule, runs: Sequence[Sequence[Any]], seed: int
+) -> Sensitivity:
+    """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array an input."""
+    count = min(max(int(_WORK / _work(module.graph)), 1), _MOST_RUNS, 4 * len(runs))
+    size = chunk_size(module.graph) if len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
+    generator = torch.Generator().manual_seed(seed)
+    weights: dict[str, float] = Counter()  # type: ignore[assignment]
+    activations: dict[str, float] = Counter()  # type: ignore[assignment]
+    with step("Ranking the layers", count) as advance, torch.inference_mode(False):
+        for start in range(0, count, size):
+            chunk = [runs[index % len(runs)] for index in range(start, min(start + size, count))]
+            inputs = [torch.stack([torch.tensor(x) for x in column]) for column in zip(*chunk, strict=True)]
+            exact, gradients = _gradients(module, inputs, generator)
+            rounded = _values(simulation, inputs)
+            for node, gradient in gradients.items():
+                share = len(chunk) / count
+                weights[node.name] += share * _from_constants(node, gradient, exact, rounded)
+                activations[node.name] += share * _from_result(node, gradient, exact, rounded)
+            advance(len(chunk))
+    return Sensitivity(dict(weights), dict(activations))
+
+
+def _work(graph: fx.Graph) -> float:
+    work = 1
+    for node in graph.nodes:
+        if is_float(node) and node.op != "get_attr":
+            call, each = read(node), _WORK_A_VALUE
+            if call and call.weight and call.roles:
+                weight = call.weight.meta["val"]
+                each += weight.numel() // weight.shape[call.roles.channel_axis]
+            work += int(node.meta["val"].numel() * each)
+    return work
+
+
+@torch.enable_grad()
+def _gradients(module: fx.GraphModule, inputs: list[torch.Tensor], generator: torch.Generator) -> tuple[Values, Values]:
+    """Each node's stacked value, and its gradient along one random direction a run. Every output counts alike."""
+    *nodes, output = module.graph.nodes
+    values: Values = {}
+    feed = (tensor.clone() for tensor in inputs)
+    try:
+        for node in nodes:
+            if node.op == "placeholder" or any(operand in values for operand in node.all_input_nodes):
+                values[node] = next(feed) if node.op == "placeholder" else run_node(node, values)
+                if is_float(node):
+                    values[node].requires_grad_()
+        ends = [values[node] for node in _scores(output.all_input_nodes) if node in values]
+        directions = [
+            (torch.randint(2, end.shape, generator=generator) * 2 - 1) / (end.detach().norm() + 1e-20) for end in ends
+        ]
+        floats = [node for node in values if is_float(node)]
+        found = torch.autograd.grad(ends, [values[n] for n in floats], directions, allow_unused=True) if ends else ()
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        raise Error(f"The layers cannot be ranked, as no gradient passes through the model: {cause}") from error
+    return values, {node: gradient for node, gradient in zip(floats, found, strict=False) if gradient is not None}
+
+
+def _scores(nodes: Iterable[fx.Node]) -> list[fx.Node]:
+    """An integer result, such as an argmax, has no gradient: the floats that it was made from stand for it."""
+    found = (score for node in nodes for score in ([node] if is_float(node) else _scores(node.all_input_nodes)))
+    return list(dict.fromkeys(found))
+
+
+@dataclass(frozen=True)
+class _Rounded:
+    """What the simulation computed: each operator's result before any rounding, and its operands after."""
+
+    results: dict[str, torch.Tensor]
+    operands: dict[str, list[torch.Tensor]]
+
+    def operands_of(self, node: fx.Node, exact: Values) -> Values:
+        varying = [operand for operand in node.all_input_nodes if operand in exact and is_float(operand)]
+        given = self.operands.get(node.name, [])
+        return dict(zip(varying, given, strict=True)) if len(varying) == len(given) else {}
+
+
+def _values(simulation: fx.GraphModule, inputs: list[torch.Tensor]) -> _Rounded:
+    seen: Values = {}
+    run_stacked(simulation, inputs, seen.__setitem__)
+    floats = {node: value for node, value in seen.items() if value.is_floating_point()}
+    operands = {n.name: [floats[x] for x in n.all_input_nodes if x in floats] for n in simulation.graph.nodes}
+    return _Rounded({node.name: value for node, value in floats.items()}, operands)
+
+
+@torch.no_grad()
+def _from_constants(node: fx.Node, gradient: torch.Tensor, exact: Values, rounded: _Rounded) -> float:
+    if node.name not in rounded.results or not any(is_float(x) and x not in exact for x in node.all_input_nodes):
+        return 0.0
+    result = rounded.results[node.name]
+    change = (result - run_node(node, exact | rounded.operands_of(node, exact))).nan_to_num_(0, 0, 0)
+    # Recovery also moves weights to cancel earlier errors. That part of the change is absent from the layer's error.
+    own = _finite((change * (result - exact[node])).sum() / change.square().sum())
+    # A channel's error is alike at every position, so it is summed before it is squared. Channels are independent.
+    call = read(node)
+    axis = 2 if call and call.weight and call.op.name != "linear" and result.ndim > 3 else result.ndim - 1
+    effect = (gradient * change).movedim(axis, -1)
+    effect = effect.sum(list(range(1, effect.ndim - 1))) if effect.ndim > 2 else effect
+    return _finite(effect.square().sum()) * min(max(own, _LEAST_OWN), 1.0)
+
+
+@torch.no_grad()
+def _from_result(node: fx.Node, gradient: torch.Tensor, exact: Values, rounded: _Rounded) -> float:
+    """The coarsest form in which any operator reads the result."""
+    result = rounded.results.get(node.name)
+    forms = {id(form): form for user in node.users if (form := rounded.operands_of(user, exact).get(node)) is not None}
+    changes = (form - result for form in forms.values() if result is not None and form is not result)
+    return max((_finite((gradient * change).nan_to_num_(0, 0, 0).square_().sum()) for change in changes), default=0.0)
+
+
+def _finite(number: torch.Tensor) -> float:
+    return float(number.nan_to_num(0, 0, 0))
