@@ -1,16 +1,23 @@
 """A build from a graph that is already quantized."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
+from torch.utils import _pytree as pytree
 
 from edgequant._capture import Captured, canonicalize, capture, flat_copy, require_supported, run_stacked
+from edgequant._capture.batching import free_batch
 from edgequant._capture.binding import tensors_of
+from edgequant._capture.training import plain_norms, to_inference
 from edgequant._errors import Error
-from edgequant._ops import read
+from edgequant._ops import dtype_of, read, shape_of
+from edgequant._quantize.keeping import keep_for, runs_float
+from edgequant._quantize.pt2e.observers import is_prepared
 from edgequant._quantize.qdq import parse
 from edgequant._report import Report
 from edgequant._report.quality import Run
@@ -37,13 +44,13 @@ def lower(
     io = one_of("io", "integer" if io is None else io, ("integer", "uint8", "float"))
     one_of("layout", layout, ("auto", "model"))
     require_formats(chosen)
-    inputs = tensors_of(example_inputs)
-    captured = _captured(quantized, example_inputs, inputs)
+    captured, inputs = _captured(quantized, example_inputs)
     graph = captured.module.graph
     if not any(parse(node) for node in graph.nodes):
         raise Error("The graph has no quantize or dequantize node. Convert it first, or pass a float model to compile.")
-    canonicalize(captured.module)
-    require_supported(graph)
+    canonicalize(captured.module, keep=keep_for(chosen))
+    if not runs_float(chosen):
+        require_supported(graph)
     precisions = _precisions(graph)
     for precision in precisions:
         chosen.require(precision)
@@ -55,18 +62,46 @@ def lower(
     return build_for(Job(captured.module, captured, chosen, io, layout, [run], against, report))
 
 
-def _captured(quantized: nn.Module | ExportedProgram, example: Any, inputs: tuple[torch.Tensor, ...]) -> Captured:
+def _captured(quantized: nn.Module | ExportedProgram, example: Any) -> tuple[Captured, tuple[torch.Tensor, ...]]:
     """An exported graph is not traced again, which keeps its modules' names and what its quantizer marked."""
     module = quantized.module() if isinstance(quantized, ExportedProgram) else quantized
     if not isinstance(module, nn.Module):
         raise Error(f"lower takes a converted GraphModule or an ExportedProgram, not {type(quantized).__name__}.")
-    if not inputs:
+    if is_prepared(module):
+        raise Error("The graph is prepared but not converted. Pass it through edgequant.convert first.")
+    example = pytree.tree_map_only(np.ndarray, torch.from_numpy, example)
+    example = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor.detach().cpu(), example)
+    if not (inputs := tensors_of(example)):
         raise Error(f"example_inputs must be a tensor, or a tuple or dict of tensors, not {example!r:.80}.")
-    if isinstance(module, fx.GraphModule) and _is_aten(module.graph):
-        return flat_copy(module, inputs)
-    if isinstance(example, dict):
-        return capture(module, (), example)
-    return capture(module, tuple(example) if isinstance(example, tuple | list) else (example,), {})
+    if not (isinstance(module, fx.GraphModule) and _is_aten(module.graph)):
+        args = tuple(example) if isinstance(example, tuple | list) else (example,)
+        return (capture(module, (), example) if isinstance(example, dict) else capture(module, args, {})), inputs
+    captured = flat_copy(module)
+    if isinstance(example, dict) and set(example) == set(captured.input_names):
+        inputs = tuple(example[name] for name in captured.input_names)
+    plain_norms(captured.module.graph)
+    to_inference(captured.module.graph)
+    return replace(captured, module=_shaped_for(captured.module.cpu(), inputs)), inputs
+
+
+def _shaped_for(module: fx.GraphModule, inputs: tuple[torch.Tensor, ...]) -> fx.GraphModule:
+    """The graph with the example's shapes. A model is trained at one batch size and deployed at another."""
+    placeholders = module.graph.find_nodes(op="placeholder")
+    exported, given = [list(shape_of(node)) for node in placeholders], [list(tensor.shape) for tensor in inputs]
+    if any(isinstance(size := a[0], int) and [size] != b[:1] for a, b in zip(exported, given, strict=False) if a):
+        free_batch(module)
+    for node, tensor in zip(placeholders, inputs, strict=False):
+        if tensor.dtype != dtype_of(node):
+            raise Error(f"The graph takes {node.target} as {dtype_of(node)}, but the example is {tensor.dtype}.")
+        if tensor.ndim == len(shape_of(node)) > 0 and isinstance(shape_of(node)[0], int):
+            node.meta["val"] = node.meta["val"].new_empty(len(tensor), *shape_of(node)[1:])
+    try:
+        return flat_copy(module, inputs).module
+    except RuntimeError as error:
+        raise Error(
+            f"The graph was exported for the shapes {exported}, and does not run on {given} "
+            f"({str(error).splitlines()[0]}). Export it with those, or with dynamic_shapes."
+        ) from error
 
 
 def _is_aten(graph: fx.Graph) -> bool:

@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._errors import Error
+from edgequant._errors import Error, suggest
 from edgequant._ops import Unsupported, arguments, module_stack, read, source_line
 from edgequant._targets import Precision, Target
 
 from .attention import soften_masks, widen_attention
 from .decompositions import FORMS, decomposition_of, mark_states
 from .editing import add_constant, constant_value, mutates, replace_with, substitute, tidy
-from .folding import fold_affine
+from .folding import fold_affine, fold_norm
 from .marks import COMPOSITE, REFUSED, WIDE
 from .mutation import remove_mutation
 
@@ -36,23 +36,35 @@ def canonicalize(
     Without a target, as for a graph that is already quantized, operators are only respelled: nothing is merged.
     In `training`, parameters stay live, and batch norm and dropout stay. Nodes to `keep` are not decomposed.
     """
+    if target:
+        _check_forms(target)
     remove_mutation(module.graph)
     _inline_regions(module)
     mark_states(module.graph)
     pending = [(node, 0) for node in reversed(module.graph.nodes)]
     while pending:
         node, depth = pending.pop()
-        if node.op != "call_function" or node._erased or is_quantization(node):
+        # A node without users is dead, or was replaced while it waited here.
+        if node.op != "call_function" or not node.users or is_quantization(node):
             continue
-        if not _fold_constant(node, training) and not keep(node) and depth < _DEEPEST:
+        if _fold_constant(node, training) or keep(node) or (target and not training and fold_norm(node)):
+            continue
+        if depth < _DEEPEST:
             pending += [(part, depth + 1) for part in reversed(_decompose(node, target, precision_of(node), training))]
     tidy(module)
     if target:
         soften_masks(module.graph, keep)
         widen_attention(module.graph)
-        if not training:
-            fold_affine(module.graph, precision_of)
+        fold_affine(module.graph, precision_of, training)
         tidy(module)
+
+
+def _check_forms(target: Target) -> None:
+    known = [name + dtype for name in FORMS for dtype in ("", ":int8", ":int16")]
+    for entry in target.decompose:
+        if entry not in known:
+            advice = suggest(entry, known) or f" It takes {', '.join(FORMS)}, each with :int8 or :int16 if need be."
+            raise Error(f"Target {target.name}: decompose cannot hold {entry!r}.{advice}")
 
 
 def is_quantization(node: fx.Node) -> bool:

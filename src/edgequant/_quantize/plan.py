@@ -1,7 +1,8 @@
 """The Plan, as data: each operator's precision, and which tensors share their quantization parameters."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from torch import fx
 
@@ -11,6 +12,15 @@ from edgequant._targets import Precision
 
 Interval = tuple[float, float]
 Edge = tuple[fx.Node, fx.Node]  # (producer, consumer)
+
+
+@dataclass(frozen=True)
+class Configured(Precision):
+    """A precision that was read from a quantizer's `config`, which can say more of activations than a name does."""
+
+    symmetric: bool = False
+    unsigned: bool = False
+    config: Any = field(default=None, compare=False, repr=False)
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,12 @@ class Grid:
     def of(cls, precision: Precision, *, symmetric: bool = False) -> "Grid":
         low, high = precision.activation_limits
         symmetric = symmetric or precision.activation_bits == 16
+        if isinstance(precision, Configured):
+            if precision.unsigned and not symmetric:
+                return cls("uint8", low, high, False)
+            if precision.unsigned and precision.activation_bits == 8:
+                low, high = low - 128, high - 128
+            symmetric = symmetric or precision.symmetric
         return cls(f"int{precision.activation_bits}", max(low, -high) if symmetric else low, high, symmetric)
 
     def covering(self, low: float, high: float) -> QParams:

@@ -1,0 +1,206 @@
+"""One torchao Quantizer. The named ones differ only in their target."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from torch import fx, nn
+from torch.export import ExportedProgram
+from torchao.quantization.pt2e.quantizer import QuantizationConfig, Quantizer
+
+from edgequant._capture import canonicalize, flat_copy
+from edgequant._capture.batching import free_batch
+from edgequant._capture.editing import tidy
+from edgequant._capture.folding import has_statistics, layer_before
+from edgequant._capture.mutation import remove_mutation
+from edgequant._capture.training import give_norms_a_layer, plain_norms, to_inference
+from edgequant._errors import Error, suggest
+from edgequant._ops import arguments, source_line
+from edgequant._targets import Target, builtin_targets, load_target
+from edgequant._targets.tosa_spec import TosaSpecification
+
+from ..keeping import keep_for
+from ..plan import Configured, Plan
+from ..planning import make_plan
+from ..selection import Selection, modules_of
+from . import norms
+from .annotation import Annotator
+from .configs import fake_quantizes, get_symmetric_quantization_config, precision_of
+from .distributed import ShareBuffers
+from .finishing import Finisher, one_node_a_tensor
+from .observers import is_prepared
+from .view import View
+
+KEEP = "edgequant_keep"  # On a node: the user asked that it not be decomposed.
+_TRAINING = "edgequant_training"  # On a module that has been made canonical: whether that was for training.
+
+
+class PlanQuantizer(Quantizer):
+    """Each setter takes a config, or None for float. The most specific wins, whatever the order of the calls."""
+
+    def __init__(self, target: str, is_qat: bool = False, *, quantizes_the_rest: bool = True) -> None:
+        super().__init__()
+        load_target(target)
+        self.target_name, self.is_qat = target, is_qat  # By name, as a Target cannot be copied.
+        self._runs = target  # Whose precisions a config may ask for.
+        self._selection = Selection(precision_of(get_symmetric_quantization_config(is_qat=is_qat)))
+        self._quantizes_the_rest = quantizes_the_rest
+        self._annotator: Annotator | None = None
+
+    def set_global(self, quantization_config: QuantizationConfig | None) -> Self:
+        self._selection.default, self._quantizes_the_rest = self._read(quantization_config), True
+        return self
+
+    def set_module_type(self, module_type: type[nn.Module], quantization_config: QuantizationConfig | None) -> Self:
+        """For every module of the class or a subclass, and all that is inside it."""
+        self._selection.override(module_type, self._read(quantization_config))
+        return self
+
+    def set_module_name(self, module_name: str, quantization_config: QuantizationConfig | None) -> Self:
+        """For the module with this name or glob, and all that is inside it."""
+        self._selection.override(module_name, self._read(quantization_config))
+        return self
+
+    def set_io(self, quantization_config: QuantizationConfig | None) -> Self:
+        """For the model's inputs and outputs, which otherwise follow the operators next to them."""
+        precision = self._read(quantization_config)
+        if precision and precision.dynamic:
+            raise Error("Inputs and outputs cannot be quantized dynamically. Give set_io a static config, or None.")
+        self._selection.io = precision
+        return self
+
+    def plan(self, model: fx.GraphModule | ExportedProgram) -> Plan:
+        """Each operator's precision and the reason for it. The model, which is not yet prepared, is left as it is."""
+        module = flat_copy(exported_module(model)).module
+        self.make_canonical(module, training=False)
+        return make_plan(module.graph, self.target, self.selection)
+
+    @property
+    def target(self) -> Target:
+        return load_target(self.target_name)
+
+    @property
+    def selection(self) -> Selection:
+        """A copy, so that a later call of a setter does not reach a model that is already prepared."""
+        chosen = replace(self._selection, overrides=dict(self._selection.overrides))
+        others = replace(chosen, default=None)
+        return others if others.precisions() and not self._quantizes_the_rest else chosen
+
+    @property
+    def trains(self) -> bool:
+        configs = [p.config for p in self.selection.precisions() if isinstance(p, Configured)]
+        return self.is_qat or any(getattr(c, "is_qat", False) or fake_quantizes(c.input_activation) for c in configs)
+
+    def _read(self, config: QuantizationConfig | None) -> Configured | None:
+        if precision := precision_of(config):
+            load_target(self._runs).require(precision)
+        return precision
+
+    def make_canonical(self, module: fx.GraphModule, *, training: bool) -> None:
+        graph, selection = module.graph, self.selection
+        selection.require_matches(graph)
+        modules = modules_of(graph)
+        plain_norms(graph)
+        if writes := remove_mutation(graph):
+            raise Error(
+                f"{writes[0].target} ({source_line(writes[0])}) writes into a view or a stored tensor. "
+                "Get the graph from edgequant.trace, and pass any state in and out as an argument."
+            )
+        if not training:
+            to_inference(graph)
+
+        for_the_target = keep_for(self.target, selection)
+
+        def keep(node: fx.Node) -> bool:
+            is_asked_for = KEEP in node.meta or selection.choose(node)[0] is None
+            return for_the_target(node) or (is_asked_for and not has_statistics(node))
+
+        canonicalize(module, self.target, lambda node: selection.choose(node)[0], training=training, keep=keep)
+        if training:
+            give_norms_a_layer(graph)
+        else:
+            to_inference(graph)  # Attention and recurrent layers have dropout inside them.
+        selection.require_matches(graph, modules)
+        free_batch(module)
+        one_node_a_tensor(graph)
+        tidy(module)
+        module.meta[_TRAINING] = training
+
+    def transform_for_annotation(self, model: fx.GraphModule) -> fx.GraphModule:
+        if _TRAINING not in exported_module(model).meta:
+            self.make_canonical(model, training=self.trains or _escaped_folding(model.graph))
+        return model
+
+    def annotate(self, model: fx.GraphModule) -> fx.GraphModule:
+        self.transform_for_annotation(model)
+        view, selection = View.of(model), self.selection
+        trained_norms = [node for node in model.graph.nodes if has_statistics(node)]
+        plan = make_plan(view.graph, self.target, selection)
+        self._annotator = Annotator(view, plan, selection, model.meta[_TRAINING])
+        self._annotator.annotate()
+        for norm in trained_norms:
+            norms.hide(norm)
+        return model
+
+    def validate(self, model: fx.GraphModule) -> None:
+        """There is nothing left to check: the Plan holds only what the target can do."""
+
+    def prepare_obs_or_fq_callback(self, model: fx.GraphModule, edge_or_node_to_obs_or_fq: dict) -> None:
+        annotator, self._annotator = self._annotator, None
+        assert annotator, "annotate comes first"
+        annotator.tap(edge_or_node_to_obs_or_fq)
+        norms.reveal(model.graph)
+        Finisher(self.target_name, annotator.selection).attach(model)
+        if annotator.training:
+            model.add_submodule("edgequant_share_buffers", ShareBuffers())
+            with model.graph.inserting_before(model.graph.output_node()):
+                model.graph.call_module("edgequant_share_buffers")
+
+
+def exported_module(model: Any) -> fx.GraphModule:
+    module = model.module() if isinstance(model, ExportedProgram) else model
+    if not isinstance(module, fx.GraphModule) or not all(
+        "val" in n.meta for n in module.graph.find_nodes(op="placeholder")
+    ):
+        raise Error(f"{type(model).__name__} is not an exported graph. Get one with edgequant.trace(model, inputs).")
+    if is_prepared(module):
+        raise Error("The graph is already prepared. Start again from the exported program.")
+    return module
+
+
+def _escaped_folding(graph: fx.Graph) -> bool:
+    """prepare_pt2e folds every such norm before it calls a quantizer, so the caller must be prepare_qat_pt2e."""
+    layers = (layer_before(node) for node in graph.nodes if has_statistics(node) and arguments(node)[5])
+    return any(layer and layer.op.name != "linear" for layer in layers)
+
+
+class NeutronQuantizer(PlanQuantizer):
+    """For NXP's eIQ Neutron NPU. It needs no SDK."""
+
+    def __init__(self, target: str = "imxrt700", is_qat: bool = False) -> None:
+        chips = {each.neutron: each.name for each in builtin_targets() if each.neutron}
+        if not isinstance(target, str) or target not in chips:
+            raise Error(f"{target!r} is not a Neutron chip.{suggest(str(target), chips)} Use one of {list(chips)}.")
+        super().__init__(chips[target], is_qat)
+
+
+class TOSAQuantizer(PlanQuantizer):
+    """For Arm's TOSA and Ethos-U, from a string such as "TOSA-1.0+INT" or a TosaSpecification."""
+
+    def __init__(self, spec: str | TosaSpecification) -> None:
+        self.tosa_spec = TosaSpecification.create_from_string(str(spec))
+        super().__init__(str(self.tosa_spec), quantizes_the_rest=False)
+        self._runs = "tosa"  # As in ExecuTorch, only lowering asks for the int16 extension.
+
+
+class XNNPACKQuantizer(PlanQuantizer):
+    """For ExecuTorch's XNNPACK delegate."""
+
+    def __init__(self) -> None:
+        super().__init__("xnnpack", quantizes_the_rest=False)
+
+
+class CadenceQuantizer(PlanQuantizer):
+    """For ExecuTorch's kernels on Cadence's DSPs."""
+
+    def __init__(self, is_qat: bool = False) -> None:
+        super().__init__("cadence", is_qat)
