@@ -12,6 +12,7 @@ from edgequant._ops import arguments
 
 from .marks import COMPOSITE, FLOAT, WIDE
 
+EXAMPLE_SHAPE = "edgequant_example_shape"  # In an input's `meta`: the example's, which may not be the one traced.
 _INHERITED = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom", COMPOSITE, FLOAT, WIDE)
 
 

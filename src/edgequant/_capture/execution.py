@@ -19,6 +19,7 @@ Visitor = Callable[[fx.Node, torch.Tensor], torch.Tensor | None]
 
 # The first axis of these is a batch already, and they are much faster on channels-last memory.
 _ON_IMAGES = (aten.conv2d.default, aten.conv2d.padding, aten.max_pool2d.default, aten.avg_pool2d.default)
+_VIEWS = (aten.view.default, aten._unsafe_view.default)  # They fail on such memory.
 
 
 def run_node(node: Any, stacked: Mapping[fx.Node, Any], device: torch.device | str = "cpu") -> Any:
@@ -30,7 +31,7 @@ def run_node(node: Any, stacked: Mapping[fx.Node, Any], device: torch.device | s
         args, kwargs = fx.map_arg(
             (node.args, node.kwargs), lambda n: known[n] if n in known else constant_value(n).to(device)
         )
-        return node.target(*args, **kwargs)
+        return (aten.reshape.default if node.target in _VIEWS else node.target)(*args, **kwargs)
 
     first = stacked[varying[0]]
     if node.target in _ON_IMAGES and varying == [node.args[0]] and first.ndim == 5:

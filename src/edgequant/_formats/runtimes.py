@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from edgequant._errors import Error
+from edgequant._errors import Error, needs_extra
 
 from .child import ChildRuntime
 
@@ -62,8 +62,34 @@ def open_tosa(model: bytes) -> Runner:
     return ChildRuntime("The TOSA reference model", "tosa_reference_model", "arm", model)
 
 
+def open_executorch(model: bytes) -> Runner:
+    """Its `forward` method, with XNNPACK and the portable kernels."""
+    with needs_extra("executorch", "Running a .pte file"):
+        import torch  # noqa: I001  (the order matters: the kernels register with a runtime that is already loaded)
+        from executorch.runtime import Runtime
+        import executorch.kernels.quantized  # noqa: F401
+
+    try:
+        method = Runtime.get().load_program(model).load_method("forward")
+    except (ValueError, RuntimeError) as error:
+        raise Error(f"ExecuTorch does not load the file: {error}") from error
+
+    def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
+        try:
+            outputs = method.execute([torch.from_numpy(array) for array in arrays])
+        except (ValueError, RuntimeError) as error:
+            raise Error(
+                f"ExecuTorch failed to run the file on shapes {[list(array.shape) for array in arrays]}: {error}. "
+                "Keep each size within the bounds of dynamic_shapes, and each index within its table."
+            ) from error
+        return [tensor.contiguous().numpy().copy() for tensor in outputs]
+
+    return run
+
+
 _RUNTIMES: dict[str, tuple[str, Callable[[bytes, int], Runner]]] = {
     "litert": ("tflite", lambda model, _: open_litert(model)),
     "micro": ("tflite", MicroRuntime),
     "tosa": ("tosa", lambda model, _: open_tosa(model)),
+    "executorch": ("pte", lambda model, _: open_executorch(model)),
 }

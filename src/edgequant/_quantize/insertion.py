@@ -13,6 +13,9 @@ from edgequant._ops import is_constant
 from . import qdq  # noqa: F401  (registers the operators)
 from .parameters import Parameters, QuantizedWeight
 from .plan import Group, Plan, Step
+from .planning import UNGROUPED
+
+WIDER = "edgequant_wider"  # A key of `node.meta`: why a weight has more bits than were asked for.
 
 aten: Any = torch.ops.aten
 quantized: Any = torch.ops.quantized_decomposed
@@ -49,7 +52,7 @@ class _Writer:
         if step and step.call and step.call.roles and node in self.parameters.weights:
             self._set_bias(step, value)
         if step and step.precision is None:
-            value.meta[FLOAT] = True
+            value.meta[FLOAT] = step.reason
         return value
 
     def _dynamic(self, step: Step) -> fx.Node:
@@ -64,7 +67,7 @@ class _Writer:
             bias = None if weight.bias is None else self._store(step.call.bias or step.node, weight.bias.flatten())
             target, arguments = aten.linear.default, [self._round_tokens(x), rows, bias]
         value = self.graph.create_node("call_function", target, tuple(arguments), name=step.node.name)
-        value.meta = dict(step.node.meta)
+        value.meta = step.node.meta | ({WIDER: step.reason} if step.reason.startswith(UNGROUPED) else {})
         return value
 
     def _round_tokens(self, x: fx.Node) -> fx.Node:

@@ -49,14 +49,14 @@ def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> 
     chosen = {group: group.fixed or group.grid.covering(*range_of(group)) for group in plan.groups}
     for step in plan:
         group = plan.result_of(step)
-        if group and not group.fixed and (least := _finest_step(step, plan, chosen)) > chosen[group].scale:
+        if group and not group.fixed and (least := finest_step(step, plan, chosen)) > chosen[group].scale:
             chosen[group] = group.grid.covering(
                 *(end * least / chosen[group].scale for end in chosen[group].real_range)
             )
     return chosen
 
 
-def _finest_step(step: Step, plan: Plan, chosen: Mapping[Group, QParams]) -> float:
+def finest_step(step: Step, plan: Plan, chosen: Mapping[Group, QParams]) -> float:
     operands = step.call.inputs if step.call else ()
     scales = [chosen[plan.edges[x, step.node]].scale for x in operands if (x, step.node) in plan.edges]
     if scales and step.call and step.call.weight and step.precision:

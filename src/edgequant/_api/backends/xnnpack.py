@@ -1,0 +1,39 @@
+"""An ExecuTorch program for its XNNPACK delegate, verified in ExecuTorch's runtime."""
+
+from edgequant._formats.pte.clusters import editable
+from edgequant._formats.pte.delegation import delegate, undelegated
+from edgequant._formats.pte.embeddings import look_up_integers
+from edgequant._formats.pte.program import Finding, module_of
+from edgequant._formats.pte.xnnpack import prepare
+from edgequant._formats.runtimes import open_executorch
+from edgequant._progress import step
+from edgequant._quantize.insertion import WIDER
+from edgequant._quantize.keeping import operator_name
+from edgequant._report.outputs import compare_outputs
+from edgequant._report.report import Check
+
+from .job import Draft, Job
+from .pte import FILE, add_program, affordable_runs, interface_of, lines
+
+_RUNTIME = "ExecuTorch"
+
+
+def add(job: Job, draft: Draft) -> None:
+    with step("Writing the ExecuTorch program"):
+        module = editable(job.simulation)
+        look_up_integers(module.graph)
+        in_float = prepare(module)
+        interface = interface_of(job, module.graph)
+        program = delegate(module, interface)
+    add_program(draft, program, interface, in_float)
+    wider = (
+        Finding(operator_name(n), module_of(n), n.meta[WIDER]) for n in job.simulation.graph.nodes if WIDER in n.meta
+    )
+    draft.extend(undelegated=lines(undelegated(program)), notes=lines(wider))
+
+    with step(f"Verifying in {_RUNTIME}"):
+        runner, runs = open_executorch(program.data), affordable_runs(job, 1e9, 2)[:16]
+        ports = interface.inputs, interface.outputs
+        decibels, steps = compare_outputs(job.simulation, ports, runs, runner, f"{FILE} in {_RUNTIME}")
+    draft.extend(checks=[Check(FILE, _RUNTIME, len(interface.outputs), steps, decibels)])
+    draft.measure(runner, _RUNTIME, affordable_runs(job, 2e10, 16))
