@@ -8,6 +8,7 @@ from models import Net, trained, uniform
 from torch import nn
 
 IMAGE, SIGNAL, TOKENS = (1, 4, 9, 12), (1, 4, 11), (1, 6, 16)
+CAUSAL = torch.full((6, 6), -torch.inf).triu(1)
 
 
 @dataclass
@@ -209,6 +210,9 @@ FAMILIES = {
     },
     "sequences": {
         "layer_norm": row(trained(nn.LayerNorm(16)), TOKENS),
+        "layer_norm_uneven_tokens": row(
+            Net(lambda m, x: m.norm(x * torch.logspace(0, -1, 6)[:, None]), norm=nn.LayerNorm(16)), TOKENS, floor=28
+        ),
         "rms_norm": row(trained(nn.RMSNorm(16)), TOKENS),
         "group_norm": row(trained(nn.GroupNorm(2, 4))),
         "instance_norm": row(nn.InstanceNorm2d(4)),
@@ -219,6 +223,9 @@ FAMILIES = {
         "attention_causal": row(lambda x: F.scaled_dot_product_attention(x, x, x, is_causal=True), (1, 2, 20, 8)),
         "attention_padded": row(
             Net(_padded_attention, attention=nn.MultiheadAttention(16, 2, batch_first=True)), TOKENS, mask(), floor=27
+        ),
+        "attention_constant_mask": row(
+            Net(lambda m, x: (x @ x.mT / 4 + m.bias).softmax(-1) @ x, bias=torch.randn(6, 6) + CAUSAL), TOKENS, floor=30
         ),
         "attention_additive_mask": row(_additive_mask, TOKENS, mask(), floor=30),
         "lstm": row(nn.LSTM(5, 4, 2, bidirectional=True), (3, 1, 5), floor=27),

@@ -54,8 +54,10 @@ def _soften(node: fx.Node, name: str, constant: fx.Node) -> None:
         # Selecting leaves the addition with only the finite part, such as a position bias, at its own fine scale.
         scores: Any = node.args[node.args[0] is constant]
         finite = value.masked_fill(masked, 0)
-        operands = [add_constant(node, masked), scores, *([add_constant(node, finite)] if finite.any() else [])]
-        replace_with(node, lambda mask, x, *bias: torch.where(mask, torch.full((), MASK_FILL), sum(bias, x)), *operands)
+        constants = [
+            add_constant(node, each) for each in (masked, torch.tensor(MASK_FILL), finite)[: 2 + bool(finite.any())]
+        ]
+        replace_with(node, lambda x, mask, fill, *bias: torch.where(mask, fill, sum(bias, x)), scores, *constants)
     elif (value.abs() >= 1e4).any():
         huge = value.abs() >= 1e4
         node.replace_input_with(constant, add_constant(node, torch.where(huge, -MASK_FILL * value.sign(), value)))

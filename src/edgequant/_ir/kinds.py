@@ -89,7 +89,7 @@ def validate(graph: Graph) -> None:
             raise AssertionError(f"{node} {fault}")
         defined.add(node.output)
     for port in graph.outputs:
-        if port.tensor not in defined:
+        if port.tensor.data is None and port.tensor not in defined:
             raise AssertionError(f"nothing writes the output {port.name}")
 
 

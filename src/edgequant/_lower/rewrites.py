@@ -6,7 +6,7 @@ from edgequant._ir import Builder, Node, Tensor
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
-from .groups import split_few_groups
+from .groups import split_few_groups, split_strided_groups
 
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
 
@@ -55,6 +55,15 @@ def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     return builder.put(node.but(folded, weight.holding(taps), bias, stride=(down, 1), padding=(rows, (left, right))))
 
 
+def concat_in_tens(builder: Builder, node: Node) -> Tensor | None:
+    """TFLite Micro joins at most ten tensors at once."""
+    if node.kind != "concat" or len(node.inputs) <= 10:
+        return None
+    parts = [builder.concat(node.inputs[at : at + 10], node.attrs["axis"]) for at in range(0, len(node.inputs), 10)]
+    return builder.concat(parts, node.attrs["axis"], node.output)
+
+
 REWRITES: dict[str, Rule] = {
-    rule.__name__: rule for rule in (mean_as_pool, pool_as_conv, fold_pixels, split_few_groups)
+    rule.__name__: rule
+    for rule in (mean_as_pool, pool_as_conv, fold_pixels, concat_in_tens, split_few_groups, split_strided_groups)
 }

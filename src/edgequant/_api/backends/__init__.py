@@ -16,6 +16,7 @@ __all__ = ["Job", "build_for", "require_formats"]
 
 # Each is a module here, with a function `add(job, draft)`. They are imported when used, as their packages are.
 _FORMATS = ("tflite", "vela", "tosa", "ethos_u_pte", "neutron", "xnnpack", "cadence")
+_RUNS_ON = {"litert": "tflite", "micro": "tflite", "tosa": "tosa", "executorch": "xnnpack", None: ""}
 # The extra and the package that a format or a runtime needs.
 _NEEDS = {
     "vela": ("arm", "ethosu"),
@@ -33,6 +34,11 @@ def require_formats(target: Target) -> None:
     for name in target.formats:
         if name not in _FORMATS:
             raise Error(f"Target {target.name}: formats cannot hold {name!r}.{suggest(name, _FORMATS)}")
+    if _RUNS_ON.get(target.runtime) not in (*target.formats, "") or not target.formats:
+        raise Error(
+            f"Target {target.name}: the runtime {target.runtime!r} runs none of its formats, {list(target.formats)}. "
+            f"The runtimes are {', '.join(f'{name} for {file}' for name, file in _RUNS_ON.items() if name)}."
+        )
     for name in (*target.formats, target.runtime):
         if name in _NEEDS:
             python_command(_NEEDS[name][1], extra=_NEEDS[name][0], purpose=f"Target {target.name}")

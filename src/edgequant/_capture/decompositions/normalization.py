@@ -25,7 +25,14 @@ def _channels(x: Tensor) -> list[int]:
 
 
 def _unit_power(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
-    return x * ((x * x).mean(tuple(axes), keepdim=True) + eps).rsqrt()
+    """x / sqrt(mean(x * x) + eps), after a rough first division whose own error cancels.
+
+    One token can be a hundred times another, and 16 bits cannot hold the squares of both.
+    """
+    root = (x.abs().mean(tuple(axes), keepdim=True) + max(math.sqrt(eps), 1e-9)).rsqrt()
+    gain = root * root
+    rough, slack = x * gain, gain * math.sqrt(eps)
+    return rough * ((rough * rough).mean(tuple(axes), keepdim=True) + slack * slack).rsqrt()
 
 
 def _standardize(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:

@@ -18,7 +18,6 @@ _ACTIVATIONS = {
     "RELU6": (0.0, 6.0),
     "RELU_N1_TO_1": (-1.0, 1.0),
 }
-_MOST_CONCAT_INPUTS = 10  # TFLite Micro's limit.
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
@@ -32,7 +31,7 @@ def legalize(graph: Graph, target: Target) -> Graph:
 
     windows = explicit_padding, crop_after_transposing, average_by_regions
     wide = wide_prelu, _wide_argmax, _wide_comparison
-    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, _long_concat)
+    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel)
 
 
 def activation(node: Node) -> str | None:
@@ -101,11 +100,3 @@ def _wide_comparison(builder: Builder, node: Node) -> Tensor | None:
         for x in node.inputs
     )
     return builder.put(node.but(*plain))
-
-
-def _long_concat(builder: Builder, node: Node) -> Tensor | None:
-    if node.kind != "concat" or len(node.inputs) <= _MOST_CONCAT_INPUTS:
-        return None
-    axis, starts = node.attrs["axis"], range(0, len(node.inputs), _MOST_CONCAT_INPUTS)
-    parts = [builder.concat(node.inputs[start : start + _MOST_CONCAT_INPUTS], axis) for start in starts]
-    return builder.concat(parts, axis, node.output)
