@@ -1,7 +1,8 @@
 """Ethos-U builds beside ExecuTorch's own flow, and TOSA files in Arm's reference model.
 
 edgequant's seconds cover all of its files and their verification; ExecuTorch's cover its `.pte`. Cycles are Vela's
-estimates for each `.pte`'s command stream; nothing ran on an NPU.
+estimates for each `.pte`'s command stream; nothing ran on an NPU. At the default effort edgequant's figure is that of
+the TFLite route, and its `.pte` has the TOSA route's stream instead if that is faster.
 """
 
 import json

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 
 from edgequant._capture import Samples, runnable
 from edgequant._lower import check_rewrites, integer_graph
+from edgequant._lower.placement import check_limits
 from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.parameters import round_to_nearest
 from edgequant._quantize.planning import make_plan
@@ -36,6 +37,7 @@ def check(
     """A model that the target cannot take is the Error that compiling would give."""
     chosen = target_with(target)
     check_rewrites(chosen)
+    check_limits(chosen)
     selection = selection_for(chosen, precision, overrides)
     io = interface_for(selection, io, layout)
     module, program = runnable(model), model if isinstance(model, ExportedProgram) else None

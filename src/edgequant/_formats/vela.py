@@ -21,6 +21,7 @@ TIMEOUT_SECONDS = 1200
 
 _ADVICE = "Check the system config, the memory mode and any extra flags; the log names an operator that it refuses."
 _OUR_FLAGS = ("--accelerator-config", "--system-config", "--memory-mode", "--output-dir", "--output-format")
+_TYPE_FIELD = 6  # Where the table of a TFLite tensor says that its type is.
 _REFUSAL = re.compile(r"^Warning \(.*?\) operator: \w+, ofm: '(.*)'.*\n((?:(?!Warning ).+\n?)*)", re.MULTILINE)
 
 
@@ -63,11 +64,16 @@ def compile_with_vela(
     memory_mode: str,
     config_file: str | os.PathLike[str] | None = None,
     flags: Sequence[str] = (),
+    takes_bool: bool = True,
     raw: bool = False,
 ) -> VelaResult:
     """`config_file` defaults to Arm's own. `raw` gives the bare command stream, so all must run on the NPU."""
     _check_flags(flags)
     command = python_command("ethosu.vela", "-m", "ethosu.vela", extra="arm", purpose="Compiling for Ethos-U")
+    # Where it has no booleans, Vela still tries to convert a file's own on the NPU. As int8 they stay with the CPU.
+    disguised: list[bytes] = []
+    if suffix == ".tflite" and not takes_bool:
+        model, disguised = _retyped(model, "BOOL", "INT8")
     with TemporaryDirectory(prefix="edgequant-vela-") as name, step("Compiling with Vela"):
         folder = Path(name)
         source = folder / f"model{suffix}"
@@ -82,6 +88,8 @@ def compile_with_vela(
         except FileNotFoundError as error:
             raise failure("Vela", f"did not write {Path(error.filename).name}", log, _ADVICE) from None
         layers = _read_layers(folder / "model_per-layer.csv")
+    if disguised:
+        data, _ = _retyped(data, "INT8", "BOOL", disguised)
     (totals,) = csv.DictReader(summary.splitlines())
     npu_operators, cpu_operators, constant_bytes = _read_npz(data) if raw else _read_tflite(data, log)
     flash_kib, dram_kib = _outside_sram(totals, constant_bytes / 1024)
@@ -106,6 +114,19 @@ def _check_flags(flags: Sequence[str]) -> None:
         name = flag.partition("=")[0]
         if len(name) > len("--") and any(ours.startswith(name) for ours in _OUR_FLAGS):
             raise Error(f"The extra Vela flag {flag} would be overridden: the build's own options set it. Remove it.")
+
+
+def _retyped(tflite: bytes, old: str, new: str, names: Sequence[bytes] | None = None) -> tuple[bytes, list[bytes]]:
+    """The file with another type for those inputs and outputs that have the old one, and their names."""
+    from ai_edge_litert import schema_py_generated as schema
+
+    data, graph = bytearray(tflite), schema.Model.GetRootAs(tflite, 0).Subgraphs(0)
+    indices = [*map(graph.Inputs, range(graph.InputsLength())), *map(graph.Outputs, range(graph.OutputsLength()))]
+    ports = [port for port in map(graph.Tensors, indices) if port.Type() == getattr(schema.TensorType, old)]
+    ports = [port for port in ports if names is None or port.Name() in names]
+    for port in ports:
+        data[port._tab.Pos + port._tab.Offset(_TYPE_FIELD)] = getattr(schema.TensorType, new)
+    return bytes(data), [port.Name() for port in ports]
 
 
 def _config_argument(config_file: str | os.PathLike[str] | None) -> str:

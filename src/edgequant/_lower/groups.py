@@ -7,6 +7,7 @@ from edgequant._numerics import ChannelQParams
 
 # Beyond this, the slices and the concatenation cost more than the NPU saves.
 _FEW_GROUPS = 10
+_SHORT_STRIDE = 3
 
 
 def split_groups(b: Builder, node: Node) -> Tensor | None:
@@ -21,6 +22,11 @@ def split_few_groups(b: Builder, node: Node) -> Tensor | None:
         return None
     is_depthwise = node.attrs["groups"] == node.inputs[0].shape[3] == node.output.shape[3]
     return None if is_depthwise else _split(b, node)
+
+
+def split_strided_groups(b: Builder, node: Node) -> Tensor | None:
+    """Vela fails on a grouped convolution with a long stride for Ethos-U55, and takes the same as several."""
+    return split_groups(b, node) if node.kind == "conv" and max(node.attrs["stride"]) > _SHORT_STRIDE else None
 
 
 def _split(b: Builder, node: Node) -> Tensor:

@@ -15,6 +15,7 @@ class Vela:
     memory_mode: str
     config_file: str | None = None
     flags: tuple[str, ...] = ()
+    takes_bool: bool = True  # Whether Vela compiles a file with a boolean input or output for this NPU.
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class NpuLimits:
 
     types: tuple[str, ...]
     operators: Mapping[str, Limits]
+    takes_scalars: bool = True  # Whether a tensor may have no axes.
+    takes_lone_reshapes: bool = True  # Whether a partition may do nothing but reshape.
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 
 from edgequant._errors import Error
 from edgequant._formats import tflite
-from edgequant._formats.runtimes import Runner, open_litert, open_runtime
+from edgequant._formats.runtimes import Runner, open_executorch, open_litert
 from edgequant._ir import Graph, Node, Tensor
-from edgequant._lower.placement import Stage, check_limits, operator_name, partition, why_on_cpu
+from edgequant._lower.placement import Stage, operator_name, partition, why_on_cpu
 from edgequant._progress import step
 from edgequant._report import Placement
 from edgequant._report.verification import check_operators
@@ -26,8 +26,9 @@ def predict(graph: Graph, target: Target) -> dict[Node, str]:
     """The nodes that the target's limits leave on the CPU, each with the reason. `graph` is legal for TFLite."""
     if target.npu is None:
         raise Error(f"Target {target.name}: an NPU's format needs the NPU's limits. Add an [npu] table.")
-    check_limits(target)
     reasons = {node: reason for node in graph.nodes if (reason := why_on_cpu(node, target.npu))}
+    if target.npu.takes_lone_reshapes:
+        return reasons
     on_cpu = (node for stage in partition(graph, reasons) if not stage.on_npu for node in stage.graph.nodes)
     return {node: reasons.get(node, _IDLE) for node in on_cpu}
 
@@ -56,16 +57,16 @@ def add_pte(job: Job, draft: Draft, graph: Graph, stages: list[Stage], backend: 
         draft.extend(notes=[f"{PTE} was not run: no host has the {backend}."])
         return
     with step(f"Verifying the CPU's share of {PTE}"):
-        chain = Chain(graph, stages, [node.output for node in graph.nodes if node.output.probe], executorch=True)
+        chain = Chain(graph, stages, [node.output for node in graph.nodes], executorch=True)
         check = check_operators(
             job.simulation,
-            graph,
+            job.graph,
             job.operator_runs,
             file=f"{PTE}, stage by stage,",
             runtime=_EXECUTORCH,
             real=chain.runner(),
             tapped=chain.runner,
-            interpolates=True,
+            legalized=graph,
         )
     note = f"{PTE} was not run whole: no host has the {backend}. Its CPU stages were run as programs of their own."
     draft.extend(checks=[check], notes=[note])
@@ -96,4 +97,4 @@ def _open(stage: Stage, in_executorch: bool) -> Runner:
         return open_litert(tflite.write(stage.graph), delegate=False)
     from edgequant._formats.pte import staged
 
-    return open_runtime("executorch", {"pte": staged.write(stage.graph, [stage])}, len(stage.graph.outputs))
+    return open_executorch(staged.write(stage.graph, [stage]))

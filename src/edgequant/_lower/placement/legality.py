@@ -11,8 +11,6 @@ from .measures import MEASURES
 
 _VARIANTS = ("depthwise_conv", "grouped_conv", "resize_bilinear", "resize_nearest")
 _WEIGHTED = ("conv", "conv_transpose", "linear")
-# Their inputs and results need no scale.
-_ON_PLAIN_INTEGERS = ("argmax", "transpose", "gather", "select", "pad")
 
 
 def operator_name(node: Node) -> str:
@@ -34,8 +32,8 @@ def why_on_cpu(node: Node, npu: NpuLimits) -> str | None:
     types = limits.types or npu.types
     if other := next((tensor for tensor in tensors if tensor.dtype not in types), None):
         return f"it has a tensor of {other.dtype}, and the NPU's {name} takes {_either(types)}"
-    if node.kind not in _ON_PLAIN_INTEGERS and not all(tensor.qparams or tensor.dtype == "bool" for tensor in tensors):
-        return f"it works on plain integers, and the NPU's {name} takes only quantized values"
+    if not (npu.takes_scalars or all(tensor.rank or tensor.data is not None for tensor in tensors)):
+        return "it has a tensor of no axes, and the NPU needs at least 1"
     for key, most in limits.most.items():
         if (value := _measure(key, node)) is not None and value > most:
             return f"its {MEASURES[key].words} is {_number(value)}, and the limit is {most:,}"

@@ -1,7 +1,7 @@
 """The numbers of a node that a target's limits can bound. A measure gives None where it does not apply."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -51,7 +51,7 @@ def _window_products(node: Node) -> int:
     return math.prod(_kernel(node)) * -(-node.inputs[0].shape[3] // _CHANNEL_GROUP) * _CHANNEL_GROUP
 
 
-def _spread(node: Node, pairs: tuple[float, ...] | list[float]) -> float:
+def _spread(node: Node, pairs: Sequence[float]) -> float:
     """The ratio of a setting's values for height and width, among the axes that are not flat."""
     sizes = zip(node.inputs[0].shape[1:3], node.output.shape[1:3], strict=True)
     values = [value for value, (old, new) in zip(pairs, sizes, strict=True) if (old, new) != (1, 1)] or [1]
@@ -112,6 +112,10 @@ MEASURES = {
     "half_pixel_factor": Measure(
         "scale factor without align_corners",
         _of_resize(lambda node: None if node.attrs["align_corners"] else _factor(node)),
+    ),
+    "half_pixel_ratio": Measure(
+        "ratio of the two scale factors without align_corners",
+        _of_resize(lambda node: None if node.attrs["align_corners"] else max(_factors(node)) / min(_factors(node))),
     ),
     "factor_ratio": Measure("ratio of the two scale factors", _of_resize(lambda node: _spread(node, _factors(node)))),
     "elements": Measure("number of input elements", lambda node: node.inputs[0].size),
