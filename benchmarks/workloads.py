@@ -48,7 +48,7 @@ class Workload:
             return torch.cat([self.model(batch) for batch in self.evaluation.inputs.split(10)])
 
 
-def _photos(folder: Path, norm: Normalization, size: int, labelled: bool) -> Samples:
+def photos(folder: Path, norm: Normalization, size: int, labelled: bool) -> Samples:
     paths = sorted(folder.glob("*.jpg"))
     if not paths:
         raise FileNotFoundError(f"{folder} holds no .jpg file")
@@ -61,7 +61,7 @@ def _photos(folder: Path, norm: Normalization, size: int, labelled: bool) -> Sam
 def _on_photos(
     data: Path, model: nn.Module, norm: Normalization = IMAGENET, size: int = 224, labelled: bool = True
 ) -> Workload:
-    read = partial(_photos, norm=norm, size=size, labelled=labelled)
+    read = partial(photos, norm=norm, size=size, labelled=labelled)
     return Workload(model.eval(), read(data / "imagenet/calibration").inputs, partial(read, data / "imagenet/eval"))
 
 
