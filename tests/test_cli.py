@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -28,6 +29,10 @@ def weights():
 
 def broken():
     return open("absent.pth")
+
+def closeness(model):
+    samples = torch.rand(8, 3, 6, 8, generator=torch.Generator().manual_seed(0))
+    return -(model(samples) - build()(samples)).abs().max()
 
 class Pair(nn.Module):
     def forward(self, left, right):
@@ -134,6 +139,24 @@ def test_options_reach_the_compiler():
     assert result["report"]["float_operators"] and result["report"]["effort"] == "fast"
 
 
+def test_a_budget_and_the_replay_of_its_recipe():
+    budget = ("--flash-kib", "50", "--min-sqnr-db", "20", "--metric", "cli_nets.py:closeness", "--max-drop", "0.1")
+    goals = succeeds(*COMPILE, *budget, "--seed", "3", "--json")["report"]["goals"]
+    assert {goal["name"]: goal["limit"] for goal in goals} == {"flash_kib": 50, "sqnr_db": 20, "metric": -0.1}
+    recipe = Path("out/recipe.toml")
+    assert "seed 3" in recipe.read_text()
+    recipe.write_text(recipe.read_text().replace('"3" = "a8w8"', '"3" = "a8w4"'))
+    assert "a8w4 (the recipe): 3" in succeeds(*COMPILE, "--recipe", str(recipe))
+
+
+def test_settings_reach_vela():
+    pytest.importorskip("ethosu")
+    settings = ("-t", "ethos-u55-64", "--system-config", "Ethos_U55_Deep_Embedded", "--memory-mode", "Sram_Only")
+    report = succeeds(*COMPILE, *settings, "--vela-flag=--arena-cache-size=65536", "--json")["report"]
+    assert (report["npu"]["system_config"], report["npu"]["memory_mode"]) == settings[3::2]
+    assert "arena_cache_bytes = 65536" in report["recipe"]
+
+
 def test_several_inputs_and_outputs():
     left, right = SAMPLES[:, 0, 0], -SAMPLES[:, 1, 0]
     np.savez("pair.npz", right=right, labels=np.arange(24), left=left)
@@ -181,6 +204,12 @@ def test_the_demo_keeps_its_accuracy():
         ((*COMPILE, "--resize", "crop"), "--resize is for image files"),
         ((*COMPILE, "-c", "photos", "--std", "0"), "positive"),
         ((*COMPILE, "-c", "photos", "--mean", "1,2"), "one for each channel"),
+        ((*COMPILE, "--cycles", "1e6"), "cycles cannot be measured"),
+        ((*COMPILE, "--sram-kib", "-1"), "sram_kib must be more than 0"),
+        ((*COMPILE, "--metric", "cli_nets:absent", "--max-drop", "1"), "could not be loaded"),
+        ((*COMPILE, "--recipe", "absent.toml"), "Cannot read the recipe"),
+        ((*COMPILE, "--group-size", "64"), "applies only to"),
+        ((*COMPILE, "--vela-config", "board.ini"), "does not use Vela"),
         (("run", "photos", "samples.npy"), "not a saved build"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -83,6 +83,8 @@ def _checked(given: _Fields, path: Path, target: Target) -> Recipe:
     overrides |= {_class_named(key): name for key, name in named(given.types).items()}
     layers = selection_for(target, given.precision, named(given.layers), given.group_size, lenient=True).overrides
     selection = selection_for(target, given.precision, overrides, given.group_size, lenient=True)
+    if given.group_size and not any(each and each.group_size for each in (*layers.values(), *selection.precisions())):
+        raise Error("group_size applies only to the precision '8da4w', which nothing here has.")
     if given.arena_cache_bytes is not None:
         whole_number("arena_cache_bytes", given.arena_cache_bytes, 1)
         if target.vela is None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from edgequant._errors import Error
 from edgequant._progress import step
-from edgequant._recover.search.allocation import Allocation, Menu, ladder, most_accurate
+from edgequant._recover.search.allocation import SRAM, Allocation, Menu, ladder, most_accurate
 from edgequant._recover.search.space import Space
 from edgequant._report import Goal, Report
 from edgequant._report.text import counted
@@ -19,7 +19,7 @@ from .problem import Problem
 from .solving import Solution, solve
 
 _TRIALS_FOR_COSTS, _TRIALS_FOR_FLOORS, _TRIALS_AT_BEST = 4, 6, 2
-_MARGIN = 0.002  # Of each limit, left for the cost model's error. It doubles whenever a build goes over.
+_MARGIN = 0.0025  # Of what the choice can change in a cost. It doubles whenever a build goes over.
 _SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly different figure.
 _WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
 
@@ -49,7 +49,10 @@ class _Trial:
 
 def search(problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None) -> Solution:
     """`baseline` is the float model's metric."""
-    state = _Search(problem, observed, budget, group_size, baseline)
+    # Candidates skip the formats that come after Vela's, which change no figure.
+    formats = problem.target.formats
+    lean = replace(problem.target, formats=formats[: formats.index("vela") + 1] if "vela" in formats else formats)
+    state = _Search(replace(problem, target=lean), observed, budget, group_size, baseline)
     most = _TRIALS_FOR_FLOORS if state.has_floor else _TRIALS_FOR_COSTS
     best = state.run("default" if problem.effort == "best" else problem.effort, most)
     if problem.effort == "best":
@@ -67,12 +70,17 @@ def search(problem: Problem, observed: Observed, budget: Budget, group_size: int
             f"The budget cannot be met on {problem.target.name}. The closest result ({report.precision}, SQNR "
             f"{best.sqnr_db:.1f} dB) has {'; '.join(map(str, best.goals))}. {' '.join([*state.notes, advice])}."
         )
-    notes = (*report.notes, *state.notes, f"The budget took {counted(state.builds, 'full build')}.")
+    solution = best.solution
+    if lean != problem.target:
+        solution = solve(replace(solution.problem, target=problem.target), observed, solution.fitted)
+        assert costs_of(solution.build.report) == costs_of(report), "the same fit gives the same file"
+        report = solution.build.report
+    notes = (*report.notes, *state.notes, f"The search built {counted(state.builds, 'candidate')}.")
     warnings = report.warnings
     if budget.cycles and report.npu and report.npu.cpu_operators:
         warnings += ("The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted.",)
     report = replace(report, goals=best.goals, notes=notes, warnings=warnings)
-    return replace(best.solution, build=with_report(best.solution.build, report))
+    return replace(solution, build=with_report(solution.build, report))
 
 
 def _on_cpu(report: Report) -> set[str]:
@@ -86,7 +94,7 @@ class _Search:
         self.problem, self.observed, self.budget, self.baseline = problem, observed, budget, baseline
         self.has_floor = budget.min_sqnr_db is not None or baseline is not None
         self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
-        self.correction, self.margin = np.ones(3), _MARGIN
+        self.correction, self.overshoots, self.most_sram = np.ones(3), np.zeros(3), self.limits[SRAM]
         self.trials: list[_Trial] = []
         self.notes: list[str] = []
         self.builds = 0
@@ -133,11 +141,7 @@ class _Search:
         self.menu = Menu(np.stack([narrow, wide], 2), other_costs(plain), weights, tensors, self.space.needs, other)
 
     def _quick(self, problem: Problem) -> Solution:
-        formats = problem.target.formats
-        target = replace(problem.target, formats=formats[: formats.index("vela") + 1] if "vela" in formats else formats)
-        return solve(
-            replace(problem, target=target, effort="fast"), replace(self.observed, runs=self.observed.runs[:1])
-        )
+        return solve(replace(problem, effort="fast"), replace(self.observed, runs=self.observed.runs[:1]))
 
     def _probe(self, choice: Allocation) -> tuple[Fit, Report]:
         solution = self._quick(replace(self.problem, selection=self.space.selected(choice)))
@@ -158,20 +162,35 @@ class _Search:
         except Error as error:
             if not any(choice.wide):
                 raise
-            self._keep_narrow(str(error))
-            other = self.menu.other_error + self.menu.tensor_errors.sum()
-            self.menu = replace(self.menu, tensor_errors=np.zeros(0), needs=self.space.needs, other_error=other)
-            return self._try(replace(choice, wide=self.menu.plain.wide), effort)
+            self._stop_widening(str(error))
+            self._try(replace(choice, wide=self.menu.plain.wide), effort)
+            return
         costs = costs_of(solution.build.report)
-        trial = _Trial(choice, solution, self._goals(solution, costs))
-        self.correction = np.where(np.array(costs) > 0, costs / np.maximum(self.menu.totals(choice), 1e-9), 1)
-        self.margin *= 1 if trial.fits else 2
+        self.trials.append(_Trial(choice, solution, self._goals(solution, costs)))
+        self._correct_costs(choice, np.array(costs))
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
             weights, tensors, other = self.space.errors(solution.sensitivity(), choice)
             narrow = (self.menu.needs & ~np.array(choice.wide, bool)).any(1)
             tensors = np.where(narrow, tensors, self.menu.tensor_errors)
             self.menu = replace(self.menu, weight_errors=weights, tensor_errors=tensors, other_error=other)
-        return self.trials.append(trial)
+
+    def _correct_costs(self, choice: Allocation, costs: np.ndarray) -> None:
+        predicted = np.maximum(self.menu.totals(choice), 1e-9)
+        self.correction = np.where(costs > 0, costs / predicted, 1)
+        self.overshoots += costs > self.limits
+        # Vela fills the SRAM that it is given, so only going over tells anything.
+        if costs[SRAM] <= self.limits[SRAM]:
+            return
+        most = predicted[SRAM] * self.limits[SRAM] / costs[SRAM]
+        if any(choice.wide) and (self.overshoots[SRAM] > 1 or most < self.menu.totals(self.menu.plain)[SRAM]):
+            self._stop_widening("they take too much SRAM")
+        else:
+            self.most_sram = most
+
+    def _stop_widening(self, cause: str) -> None:
+        self._keep_narrow(cause)
+        other = self.menu.other_error + self.menu.tensor_errors.sum()
+        self.menu = replace(self.menu, tensor_errors=np.zeros(0), needs=self.space.needs, other_error=other)
 
     def _goals(self, solution: Solution, costs: tuple[float, ...]) -> tuple[Goal, ...]:
         budget, build = self.budget, solution.build
@@ -188,12 +207,13 @@ class _Search:
         return [trial for trial in self.trials if trial.fits and trial.keeps]
 
     def _rungs(self) -> list[Allocation]:
-        limits = self.limits * (1 - self.margin) / self.correction
-        # Under a limit on SRAM, Vela fills what it is given, so a build that just reaches it is no warning.
-        limits[-1] = self.limits[-1] / self.correction[-1] * (1 + _MARGIN - (self.margin - _MARGIN))
-        rungs = ladder(self.menu, limits) if self.has_floor else [self.menu.cheapest]
-        best = most_accurate(self.menu, limits)
-        return rungs + [best] * (self.menu.sqnr_db(best) > self.menu.sqnr_db(rungs[-1]))
+        menu = self.menu
+        span = menu.totals(menu.plain) - menu.totals(menu.cheapest)
+        limits = self.limits / self.correction - span * _MARGIN * 2.0**self.overshoots * bool(self.trials)
+        limits[SRAM] = self.most_sram
+        rungs = ladder(menu, limits) if self.has_floor else [menu.cheapest]
+        best = most_accurate(menu, limits)
+        return rungs + [best] * (menu.sqnr_db(best) > menu.sqnr_db(rungs[-1]))
 
     def _proposal(self) -> Allocation | None:
         """The next allocation to build, if one is worth it."""

@@ -1,6 +1,7 @@
 """From a problem and its observed data to a build."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import fx
 
@@ -28,7 +29,10 @@ class Solution:
     build: Build
 
     def sensitivity(self) -> Sensitivity:
-        runs = [run.inputs for run in self.observed.runs]
+        # The held-out runs come first, and may be too few: of a classifier's, only the uncertain ones tell anything.
+        runs: list[Any] = [run.inputs for run in self.observed.runs]
+        for chunk in self.observed.evidence.pool.fitted if self.observed.evidence else ():
+            runs += zip(*chunk, strict=True)
         return estimate(self.fitted.module, self.simulation, runs, self.problem.seed)
 
     def explained(self) -> Build:
@@ -42,8 +46,8 @@ class Solution:
         return diagnosed(build, self.problem, self.observed, self.fitted, errors)
 
 
-def solve(problem: Problem, observed: Observed) -> Solution:
-    fitted = fit(problem, observed)
+def solve(problem: Problem, observed: Observed, fitted: Fit | None = None) -> Solution:
+    fitted = fitted or fit(problem, observed)
     simulation = insert_qdq(fitted.module, fitted.plan, fitted.parameters)
     notes = problem.notes + fitted.notes
     report = Report(problem.target.name, _precisions(problem, fitted), problem.effort, notes=notes)

@@ -1,3 +1,4 @@
+import logging
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -60,6 +61,7 @@ def compile(
         from edgequant._api.storage import check_destination
         from edgequant._targets import Precision, load_target
 
+        logging.getLogger("edgequant").addHandler(logging.NullHandler())  # The printed report has the warnings.
         # What is quick to check comes before the model, whose loading takes seconds.
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
         pixel_options = options.parse_pixels(mean, std, white, resize)
@@ -89,7 +91,7 @@ def compile(
             target,
             example_inputs=None if loaded.is_exported and not shapes else samples.example(inputs),
             precision=precision,
-            overrides=with_classes(overrides, loaded.model),
+            overrides=with_classes(overrides, loaded.model) or None,
             effort=effort,
             budget=budget,
             recipe=recipe,

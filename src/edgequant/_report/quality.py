@@ -14,7 +14,8 @@ from .report import OutputQuality, SliceQuality
 _BEST_DB = 200.0  # Stands for no error at all: JSON has no infinity.
 # A slice is drowned if its values are so many times smaller than the rest's, and its SQNR is both poor and far lower.
 DROWNED_RATIO, DROWNED_DB, _DROWNED_GAP_DB = 16.0, 20.0, 12.0
-_MOST_STRETCHES = 3  # Parts that were joined lie in a few stretches; channels that merely happen to be quiet do not.
+# Joined parts lie in a few stretches of some length, with varied values. Channels that happen to be quiet do not.
+_MOST_STRETCHES, _LEAST_SHARE, _FEWEST_VALUES = 3, 0.1, 8
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,10 @@ def _drowned(exact: np.ndarray, got: np.ndarray, whole_db: float) -> SliceQualit
         stretches = np.flatnonzero(np.diff(small, prepend=False, append=False)).reshape(-1, 2)
         if not 0 < len(stretches) <= _MOST_STRETCHES or np.allclose(exact.sum(axis), 1, atol=1e-3):
             continue  # Probabilities that sum to one are small where a class is rare, which does no harm.
-        for start, stop in stretches:
+        for start, stop in stretches[np.diff(stretches)[:, 0] >= _LEAST_SHARE * len(peaks)]:
             part = (*[slice(None)] * axis, slice(start, stop))
             decibels, peak = sqnr_db(exact[part], got[part]), peaks[start:stop].max()
-            if peak > 0 and decibels < min(DROWNED_DB, whole_db - _DROWNED_GAP_DB):
+            if decibels < min(DROWNED_DB, whole_db - _DROWNED_GAP_DB) and len(np.unique(exact[part])) >= _FEWEST_VALUES:
                 where = ", ".join([*":" * (axis - 1), f"{start}:{stop}"])
                 found.append(SliceQuality(f"[{where}]", decibels, float(peaks.max()) / float(peak)))
     return min(found, key=lambda part: part.sqnr_db, default=None)

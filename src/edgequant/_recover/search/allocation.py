@@ -8,6 +8,7 @@ import numpy as np
 FLASH, CYCLES, SRAM = range(3)  # The first two add up over the layers, and the last is their peak.
 _FLASH_SHARES = (0.02, 0.2, 0.5, 0.8, 0.98)  # Of a price that mixes flash with cycles.
 _WORTH_WIDENING_DB = 0.5
+_ROUNDING = 1e-4  # A limit that a model just reaches is met.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,8 @@ def ladder(menu: Menu, limits: np.ndarray, flash_share: float = 0.5, *, widen: b
     """From the cheapest allocation up. Each rung makes the best buy that stays within the limits."""
     rungs, prices = [menu.cheapest], menu.prices(flash_share)
     layers = np.arange(len(menu.weight_errors))
-    while (room := limits - menu.totals(now := rungs[-1])).min() >= 0 and len(layers):
+    limits = limits + _ROUNDING
+    while (room := (limits - menu.totals(now := rungs[-1]))[:SRAM]).min() >= 0 and len(layers):
         levels, wide, paid = np.array(now.levels), np.array(now.wide), menu.each(now)
         # The moves: any layer to any level, and then any tensor to 16 bits.
         raised, widened = menu.costs[:, layers, wide.astype(int)], menu.costs[:, layers, 1, levels]
@@ -85,7 +87,7 @@ def ladder(menu: Menu, limits: np.ndarray, flash_share: float = 0.5, *, widen: b
         peaks = np.append(raised[SRAM], (missing * widened[SRAM]).max(1, initial=0))
         gains = menu.weight_errors[layers, levels, None] - menu.weight_errors
         gains = np.append(gains, menu.tensor_errors * missing.any(1) * widen)
-        fits = (extra[:SRAM] <= room[:SRAM, None] - 1e-9).all(0) & (peaks <= limits[SRAM])
+        fits = (extra[:SRAM] <= room[:, None]).all(0) & (peaks <= max(limits[SRAM], paid[SRAM].max()))
         worth = np.where(fits, gains / np.maximum(prices @ extra, 1e-12), 0)
         if worth[best := int(worth.argmax())] <= 0:
             break

@@ -39,7 +39,7 @@ class Sensitivity:
 def estimate(
     module: fx.GraphModule, simulation: fx.GraphModule, runs: Sequence[Sequence[Any]], seed: int
 ) -> Sensitivity:
-    """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array an input."""
+    """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array or tensor an input."""
     count = min(max(int(_WORK / _work(module.graph)), 1), _MOST_RUNS, 4 * len(runs))
     size = chunk_size(module.graph) if len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
     generator = torch.Generator().manual_seed(seed)
@@ -48,7 +48,7 @@ def estimate(
     with step("Ranking the layers", count) as advance, torch.inference_mode(False):
         for start in range(0, count, size):
             chunk = [runs[index % len(runs)] for index in range(start, min(start + size, count))]
-            inputs = [torch.stack([torch.tensor(x) for x in column]) for column in zip(*chunk, strict=True)]
+            inputs = [torch.stack([torch.as_tensor(x) for x in column]) for column in zip(*chunk, strict=True)]
             exact, gradients = _gradients(module, inputs, generator)
             rounded = _values(simulation, inputs)
             for node, gradient in gradients.items():
