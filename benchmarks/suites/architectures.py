@@ -19,8 +19,32 @@ from benchmarks.suites import language
 from benchmarks.tools.edgequant import late_imports
 from benchmarks.workloads import IMAGENET, photos
 
-TORCHVISION = ["mobilenet_v2", "mobilenet_v3_large", "efficientnet_b0", "mnasnet0_5", "shufflenet_v2_x0_5", "squeezenet1_1", "regnet_y_400mf", "resnext50_32x4d", "densenet121", "googlenet", "swin_t", "lraspp_mobilenet_v3_large", "ssdlite320_mobilenet_v3_large"]
-TIMM = ["mobilenetv4_conv_small", "tf_efficientnetv2_b0", "regnetx_002", "ghostnet_100", "repvgg_a0", "mixnet_s", "convnext_atto", "vit_tiny_patch16_224", "mobilevit_xxs"]
+TORCHVISION = [
+    "mobilenet_v2",
+    "mobilenet_v3_large",
+    "efficientnet_b0",
+    "mnasnet0_5",
+    "shufflenet_v2_x0_5",
+    "squeezenet1_1",
+    "regnet_y_400mf",
+    "resnext50_32x4d",
+    "densenet121",
+    "googlenet",
+    "swin_t",
+    "lraspp_mobilenet_v3_large",
+    "ssdlite320_mobilenet_v3_large",
+]
+TIMM = [
+    "mobilenetv4_conv_small",
+    "tf_efficientnetv2_b0",
+    "regnetx_002",
+    "ghostnet_100",
+    "repvgg_a0",
+    "mixnet_s",
+    "convnext_atto",
+    "vit_tiny_patch16_224",
+    "mobilevit_xxs",
+]
 DEPTHS = (20, 200)
 WORKLOADS = (*TORCHVISION, *TIMM, "minilm_integer", "depth")
 SIZE, PHOTOS, TOKENS = 128, 16, 32

@@ -1,5 +1,6 @@
 """The links that must hold: the model equals its canonical graph, and the real runtime equals the simulation."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -83,7 +84,9 @@ class _Comparison:
         self.worst = 0
 
     def __call__(self, node: fx.Node, simulated: torch.Tensor) -> torch.Tensor | None:
-        tensor = self.probed.get(node.name)
+        # Equal roundings of one value are one tensor in the file, which is tied to only the first of them.
+        twins = (n for x in node.all_input_nodes[:1] for n in x.users if (n.target, n.args) == (node.target, node.args))
+        tensor = next((self.probed[n.name] for n in itertools.chain([node], twins) if n.name in self.probed), None)
         if tensor is None or tensor.probe is None:
             return None
         shape, order = tensor.probe.shape, tensor.probe.permutation
