@@ -18,7 +18,11 @@ aten: Any = torch.ops.aten
 Visitor = Callable[[fx.Node, torch.Tensor], torch.Tensor | None]
 
 # The first axis of these is a batch already, and they are much faster on channels-last memory.
-_ON_IMAGES = (aten.conv2d.default, aten.conv2d.padding, aten.max_pool2d.default, aten.avg_pool2d.default)
+_ON_IMAGES = (
+    *(aten.conv2d.default, aten.conv2d.padding),
+    *(aten.max_pool2d.default, aten.avg_pool2d.default, aten.adaptive_avg_pool2d.default),
+)
+_UNBATCHED = (aten.adaptive_avg_pool1d.default, aten.scaled_dot_product_attention.default)
 _VIEWS = (aten.view.default, aten._unsafe_view.default)  # They fail on such memory.
 
 
@@ -38,8 +42,8 @@ def run_node(node: Any, stacked: Mapping[fx.Node, Any], device: torch.device | s
         return call(first.flatten(0, 1).contiguous(memory_format=torch.channels_last)).unflatten(0, first.shape[:2])
     operands = [stacked[operand] for operand in varying]
     count = len(pytree.tree_leaves(first)[0])
-    # One run needs no batching, and only ATen's operators have rules for it.
-    if count > 1 and getattr(node.target, "namespace", None) == "aten":
+    # One run needs no batching, and only ATen's operators have rules for it, though not all.
+    if count > 1 and getattr(node.target, "namespace", None) == "aten" and node.target not in _UNBATCHED:
         return torch.vmap(call)(*operands)
     results = [call(*pytree.tree_map(operator.itemgetter(run), operands)) for run in range(count)]
     return pytree.tree_map(_stack, *results)

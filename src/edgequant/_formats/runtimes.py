@@ -70,13 +70,14 @@ def open_executorch(model: bytes) -> Runner:
         import executorch.kernels.quantized  # noqa: F401
 
     try:
-        method = Runtime.get().load_program(model).load_method("forward")
+        program = Runtime.get().load_program(model)  # Only it holds the bytes, which its methods read in place.
+        program.load_method("forward")
     except (ValueError, RuntimeError) as error:
         raise Error(f"ExecuTorch does not load the file: {error}") from error
 
     def run(arrays: list[np.ndarray]) -> list[np.ndarray]:
         try:
-            outputs = method.execute([torch.from_numpy(array) for array in arrays])
+            outputs = program.load_method("forward").execute([torch.from_numpy(array) for array in arrays])
         except (ValueError, RuntimeError) as error:
             raise Error(
                 f"ExecuTorch failed to run the file on shapes {[list(array.shape) for array in arrays]}: {error}. "

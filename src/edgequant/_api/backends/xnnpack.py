@@ -26,9 +26,8 @@ def add(job: Job, draft: Draft) -> None:
         interface = interface_of(job, module.graph)
         program = delegate(module, interface)
     add_program(draft, program, interface, in_float)
-    wider = (
-        Finding(operator_name(n), module_of(n), n.meta[WIDER]) for n in job.simulation.graph.nodes if WIDER in n.meta
-    )
+    widened = [node for node in job.simulation.graph.nodes if WIDER in node.meta]
+    wider = (Finding(operator_name(node), module_of(node), node.meta[WIDER]) for node in widened)
     draft.extend(undelegated=lines(undelegated(program)), notes=lines(wider))
 
     with step(f"Verifying in {_RUNTIME}"):

@@ -19,7 +19,7 @@ quantized: Any = torch.ops.quantized_decomposed
 
 @dataclass(frozen=True)
 class Cluster:
-    """`inputs` are the parameters of the operator's float operands, and `output` those of `quantize`, its one reader."""
+    """`inputs` are the parameters of the node's float operands, and `output` those of `quantize`, its one reader."""
 
     node: fx.Node
     inputs: tuple[QParams, ...]

@@ -102,13 +102,10 @@ def _absorbs_padding(call: Call, cluster: Cluster) -> bool:
     if not (call.op.name == "pad" and conv and conv.op.name == "conv" and cluster.keeps_parameters):
         return False
     widths = call.attrs["widths"]
-    if (
-        call.attrs["value"]
-        or any(map(any, widths[:2]))
-        or not all(isinstance(w, int) and w >= 0 for p in widths for w in p)
-    ):
+    only_adds = all(isinstance(width, int) and width >= 0 for sides in widths for width in sides)
+    if call.attrs["value"] or not only_adds or any(map(any, widths[:2])):
         return False
-    if FLOAT in conv.node.meta or len(widths) != 4 or _objection(conv, cluster_of(conv.node, conv.inputs)):
+    if FLOAT in conv.node.meta or _objection(conv, cluster_of(conv.node, conv.inputs)):
         return False
     conv.node.meta[_PADDED] = call.node
     return True
