@@ -15,7 +15,8 @@ from .plan import Group, Interval, Plan
 # Activations of about this many values at a time stay in the processor's cache.
 _CHUNK_VALUES = 3 << 20
 # Weights are rearranged for every call, so a model with many gains from larger chunks, up to this size.
-_LARGEST_CHUNK = 12 << 20
+# From 32 MiB on, the allocator asks the system for fresh pages every time.
+_LARGEST_CHUNK = 7 << 20
 
 
 def chunk_size(graph: fx.Graph) -> int:

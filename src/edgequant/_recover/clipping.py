@@ -9,8 +9,8 @@ from edgequant._numerics import QParams
 from edgequant._quantize.calibration import flattened
 from edgequant._quantize.plan import Grid, Group, Interval, Plan
 
-_BINS, _MOST_VALUES = 512, 8 << 20
-_STRIDES = (1, 11, 17, 23, 37, 53, 101, 211)  # Primes, so that every channel is visited.
+_BINS, _MOST_VALUES = 512, 2 << 20
+_STRIDES = (1, 5, 11, 17, 23, 37, 53, 101, 211)  # Primes, so that every channel is visited.
 # Clipped values lie together and err the same way, so later layers do not average their error out as they do noise.
 _CLIPPING_WEIGHT = 3.0
 _READ_EXTREMES = ("softmax", "argmax", "reduce_max", "reduce_min", "exp", "expm1")

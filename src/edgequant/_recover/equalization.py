@@ -1,6 +1,6 @@
 """A tensor has one scale, so faint channels are amplified to use more of it. The weights that read them undo that."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import fx
@@ -8,77 +8,24 @@ from torch import fx
 from edgequant._capture import constant_value, set_constant
 from edgequant._capture.editing import tidy
 from edgequant._ops import arguments, read
-from edgequant._quantize.plan import Interval, Plan, Step
+from edgequant._quantize.plan import Group, Plan, Step
 
-from .channels import Holder, Span, ceiling, find_spans
+from .channels import Holder, Span
 from .matrices import from_matrix, to_matrix
+from .statistics import Channels, Statistics
 
-_PEAKS = 4  # The gap between a channel's greatest and its fourth greatest run says how far it may yet go.
-_POWER_ROWS = 512
 _MOST_GAIN = 2.0**12
 _FEEDBACK = 0.3  # About the share of the weights' rounding error that error feedback leaves.
 _WORTHWHILE = 0.95
 
 
-class _Statistics:
-    """Of each channel of one tensor: its greatest extents below and above zero, run by run, and its mean square."""
-
-    def __init__(self, axis: int) -> None:
-        self._axis, self._chunks = axis, 0
-        self.peaks = torch.empty(0)  # [2, runs, channels]
-        self._squares: torch.Tensor | float = 0.0
-
-    def add(self, values: torch.Tensor, fitted: Sequence[bool]) -> None:
-        rows = values.movedim(self._axis, -1).reshape(len(values), -1, values.shape[self._axis])
-        peaks = torch.stack([-rows.amin(1), rows.amax(1)])[:, fitted].clamp_(min=0).abs_().cpu()
-        peaks = torch.cat([self.peaks, peaks], 1) if self._chunks else peaks
-        self.peaks = peaks.sort(1, descending=True).values[:, :_PEAKS]
-        some = rows[:, :: rows.shape[1] * len(rows) // _POWER_ROWS | 1][fitted]
-        self._squares, self._chunks = self._squares + some.square().mean((0, 1)).cpu(), self._chunks + 1
-
-    @property
-    def power(self) -> torch.Tensor:
-        return torch.as_tensor(self._squares) / self._chunks
-
-    @property
-    def reach(self) -> torch.Tensor:
-        """[2, channels]: how far below and above zero other samples may go. Infinite if a channel rarely fires."""
-        first, last = self.peaks[:, 0], self.peaks[:, -1]
-        main = first == first.amax(0)
-        doubt = (first / last).nan_to_num(torch.inf, torch.inf)
-        # The lesser side of a channel is not expected to pass the greater.
-        greater = torch.where(main, first * doubt, 0).nan_to_num(torch.inf, torch.inf).amax(0)
-        return torch.where(main, greater, torch.minimum(first * doubt.clamp(max=4), greater))
-
-
-class Channels:
-    """What equalization needs to know of the data. Its size does not depend on the samples."""
-
-    def __init__(self, graph: fx.Graph) -> None:
-        self.spans = find_spans(graph)
-        # What only goes into a ReLU is known by what comes out.
-        self.statistics = {
-            node: _Statistics(axis) for span in self.spans for node, axis in span.axes.items() if not _rectified(node)
-        }
-
-    def visit(self, node: fx.Node, values: torch.Tensor, fitted: Sequence[bool]) -> None:
-        if node in self.statistics and any(fitted):
-            self.statistics[node].add(values, fitted)
-
-
-def _rectified(node: fx.Node) -> bool:
-    return all((call := read(user)) and ceiling(call) is not None for user in node.users)
-
-
-def equalize(
-    module: fx.GraphModule, plan: Plan, channels: Channels, ranges: Mapping[fx.Node, Interval]
-) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
+def equalize(module: fx.GraphModule, plan: Plan, channels: Channels) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
     """A copy of the module, and each node's copy. No channel outgrows its tensor, so the ranges still hold."""
     graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
     graph.output(graph.graph_copy(module.graph, copies))
     copy = fx.GraphModule(module, graph)
     for span in channels.spans:
-        if (gains := _choose_gains(span, plan, channels.statistics, ranges)) is not None:
+        if (gains := _choose_gains(span, plan, channels.statistics)) is not None:
             for holder in (*span.sources, *span.terms):
                 _scale(copies[holder.call.node], holder, gains, of_result=True)
             for holder in span.sinks:
@@ -87,14 +34,14 @@ def equalize(
     return copy, copies
 
 
-def _choose_gains(
-    span: Span, plan: Plan, statistics: Mapping[fx.Node, _Statistics], ranges: Mapping[fx.Node, Interval]
-) -> torch.Tensor | None:
+def _choose_gains(span: Span, plan: Plan, statistics: Mapping[fx.Node, Statistics]) -> torch.Tensor | None:
     """Amplifying a channel coarsens the weights that read it, so the gains are those with the least noise in all."""
     known = {node: statistics[node] for node in span.axes if node in statistics}
-    if any(each.peaks.ndim < 3 or each.peaks.shape[1] < _PEAKS for each in known.values()):
+    if not all(each.is_enough for each in known.values()):
         return None
-    most = torch.stack([_room(each, ranges.get(node)) for node, each in known.items()]).amin(0).clamp(1, _MOST_GAIN)
+    most = (
+        torch.stack([_room(each, _group_of(node, plan)) for node, each in known.items()]).amin(0).clamp(1, _MOST_GAIN)
+    )
     sinks = [(holder, known[_operand(holder)]) for holder in span.sinks]
     models = [_noise_model(holder, plan, each) for holder, each in sinks]
     evening = torch.stack([_magnitudes(h).amax(1).flatten() / each.power.sqrt() for h, each in sinks]).log().mean(0)
@@ -106,12 +53,18 @@ def _choose_gains(
     return candidates[best] if noises[best] < _WORTHWHILE * noises[0] else None
 
 
-def _room(statistics: _Statistics, interval: Interval | None) -> torch.Tensor:
+def _group_of(node: fx.Node, plan: Plan) -> Group | None:
+    groups = (plan.results.get(node), *(plan.edges.get((node, user)) for user in node.users))
+    return next(filter(None, groups), None)
+
+
+def _room(statistics: Statistics, group: Group | None) -> torch.Tensor:
     """The gain that takes each channel to the edge of its tensor."""
-    edges = statistics.peaks[:, 0].amax(1, keepdim=True)
-    if interval is None:  # Not rounded to a fixed range, so its sides need not be told apart.
-        return (edges.max() / statistics.reach.amax(0)).nan_to_num(1.0)
-    return (edges / statistics.reach).nan_to_num(torch.inf, torch.inf).amin(0)
+    edges = statistics.extents.amax(1, keepdim=True)
+    if group is None and edges.min() > 0:  # It has no fixed range, and no ceiling, to be clipped at.
+        return (edges.max() / statistics.extents.amax(0)).nan_to_num(1.0, 1.0)
+    reach = statistics.reach(group.grid.qmax - group.grid.qmin if group else 255)
+    return (edges / reach).nan_to_num(torch.inf, torch.inf).amin(0)
 
 
 def _operand(holder: Holder) -> fx.Node:
@@ -137,14 +90,15 @@ def _has_one_scale(step: Step) -> bool:
     return step.precision is not None and not (step.call and step.call.weight and step.per_channel)
 
 
-def _noise_model(holder: Holder, plan: Plan, statistics: _Statistics) -> Callable[[torch.Tensor], float]:
+def _noise_model(holder: Holder, plan: Plan, statistics: Statistics) -> Callable[[torch.Tensor], float]:
     """The noise that rounding adds to a sink's result, as a share of that result, for any gains."""
     step, peaks = plan.steps[holder.call.node], _magnitudes(holder)
     if step.precision is None:
         return lambda _: 0.0
     low, high = step.precision.activation_limits
-    input_step = statistics.peaks[:, 0].amax(1).sum() / (high - low)
+    input_step = statistics.extents.amax(1).sum() / (high - low)
     power, squares = statistics.power.reshape(len(peaks), 1, -1), peaks.square()
+    density = statistics.density.reshape(power.shape)  # Zeros are exact.
     signal = (squares * power).sum()
     width = step.precision.group_size or peaks.shape[2]
 
@@ -153,7 +107,7 @@ def _noise_model(holder: Holder, plan: Plan, statistics: _Statistics) -> Callabl
         steps = (peaks / gains).unflatten(2, (-1, width)).amax(3) / _levels(step)
         steps = steps.max().expand_as(steps) if _has_one_scale(step) else steps
         of_weights = (steps.square() * (power * gains.square()).unflatten(2, (-1, width)).sum(3)).sum()
-        of_input = input_step.square() * (squares.sum(1, keepdim=True) / gains.square()).sum()
+        of_input = input_step.square() * (squares.sum(1, keepdim=True) * density / gains.square()).sum()
         return float((of_input + _FEEDBACK * of_weights) / signal)
 
     return noise

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
-from .equalization import Channels
 from .pool import Chunk, Pool, Sampler
+from .statistics import Channels
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Fitting one weight: its values, its scales and its bias, from what it is given and what it should give."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -13,10 +14,12 @@ from edgequant._quantize.parameters import QuantizedWeight, least_weight_scales,
 from edgequant._quantize.plan import Group, Plan, Step
 
 from .matrices import from_matrix, patches, positions, to_matrix
-from .rounding import Metric, Scaling, round_weight
+from .metric import Metric, metrics
+from .rounding import Scaling, round_weight
 
 _ROW_VALUES, _LEAST_ROWS, _MOST_ROWS = 16 << 20, 2048, 16384
-_GRAM_BLOCK = 512
+# So many columns are fitted together. Finely rounded weights have less to gain from the work.
+_WIDEST_FINE, _WIDEST_COARSE = 1152, 2560
 
 
 @dataclass(frozen=True)
@@ -76,23 +79,20 @@ def fit_layer(
     corrects = alone and call.roles.bias is not None and (call.bias is not None or not precision.dynamic)
     x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
     x.sub_(x_mean), y.sub_(y_mean)
-    count, columns = x.shape[1:]
-    metric = Metric.of(_moments(x), 0.003 + 0.25 * columns / count)
+    widest = _WIDEST_COARSE if precision.weight_bits < 7 else _WIDEST_FINE
+    parts = metrics(x, math.prod(shape_of(call.weight)[2:]), widest)
     drift = torch.zeros_like(bias)
     if alone:
-        # Least squares, for the inputs as they now are. It is kept as far as it holds on other samples.
-        change = metric.solve(x.mT @ y.baddbmm_(x, weight, alpha=-1) / count)
-        other = held_out.x - x_mean
-        missing, offered = held_out.y - y_mean - other @ weight, other @ change
-        share = ((missing * offered).sum() / offered.square().sum()).nan_to_num(0.0).clamp(0, 1)
-        weight = weight + change * (share * 4).round() / 4
+        weight = _refitted(
+            weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(held_out.x - x_mean, held_out.y - y_mean)
+        )
         drift = y_mean - x_mean @ weight - bias
 
     # Twice the least, as the bias is yet to change a little.
     biases = [(bias + drift).flatten()] if corrects else [_bias_of(step) for step in steps]
     least = [2 * least_weight_scales(s, plan, activations, b) for s, b in zip(steps, biases, strict=True)]
     scaling = _scaling(steps[0], weight, torch.stack(least).amax(0).to(x.device))
-    unrounded, scales = round_weight(weight, metric, scaling)
+    unrounded, scales = round_weight(weight, [metric for metric, _ in parts], scaling)
     values = unrounded.round().clamp_(*precision.weight_limits)
     if corrects:
         bias = y_mean - x_mean @ (values * scales.repeat_interleave(scaling.width, 1))
@@ -103,6 +103,20 @@ def fit_layer(
     return Fitted(
         QuantizedWeight(values, _as_stored(steps[0], scales).cpu(), kept_bias), from_matrix(call, unrounded.mT)
     )
+
+
+def _refitted(
+    weight: torch.Tensor, missing: torch.Tensor, parts: Sequence[tuple[Metric, torch.Tensor]], held_out: Rows
+) -> torch.Tensor:
+    """Least squares for what is `missing` from the result. The change is kept as far as it holds on other samples."""
+    change = torch.empty_like(weight)
+    for metric, x in parts:
+        change[:, metric.columns] = found = metric.solve(x.mT @ missing / x.shape[1])
+        if metric is not parts[-1][0]:
+            missing.baddbmm_(x, found, alpha=-1)
+    missing, offered = held_out.y - held_out.x @ weight, held_out.x @ change
+    share = ((missing * offered).sum() / offered.square().sum()).nan_to_num(0.0).clamp(0, 1)
+    return weight + change * (share * 4).round() / 4
 
 
 def error_on(rows: Rows, step: Step, weight: QuantizedWeight) -> float:
@@ -116,17 +130,6 @@ def error_on(rows: Rows, step: Step, weight: QuantizedWeight) -> float:
 
 def _bias_of(step: Step) -> torch.Tensor | None:
     return constant_value(step.call.bias) if step.call and step.call.bias else None
-
-
-def _moments(x: torch.Tensor) -> torch.Tensor:
-    """x.T @ x / rows. It is symmetric, so half of the products are enough."""
-    columns = x.shape[2]
-    moments = x.new_empty(len(x), columns, columns)
-    for start in range(0, columns, _GRAM_BLOCK):
-        stop = start + _GRAM_BLOCK
-        moments[:, start:stop, start:] = strip = x[:, :, start:stop].mT @ x[:, :, start:] / x.shape[1]
-        moments[:, stop:, start:stop] = strip[:, :, _GRAM_BLOCK:].mT
-    return moments
 
 
 def _scaling(step: Step, weight: torch.Tensor, least: torch.Tensor) -> Scaling:

@@ -14,6 +14,7 @@ from edgequant._quantize.plan import Interval, Plan
 from .equalization import equalize
 from .evidence import Evidence
 from .judging import answers, error
+from .learning import blocks, learn_block
 from .sweep import Sweep
 
 Planner = Callable[[fx.Graph, Mapping[fx.Node, Interval]], Plan]
@@ -41,15 +42,21 @@ def recover(
     plain: Fit, planner: Planner, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool
 ) -> Fit:
     """A fit that is nearer to the float model than `plain` on the held-out runs, or else `plain`."""
-    module, copies = equalize(plain.module, plain.plan, evidence.channels, ranges.observed)
+    module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = planner(module.graph, observed)
-    sweep = Sweep(module, plan, Ranges(module, plan, observed).of, evidence.pool, device, seed)
-    with step("Recovering accuracy", len(sweep.nodes)) as advance:
-        for node in sweep.nodes:
-            sweep.advance(node)
-            advance(1)
-    fits = [plain, Fit(module, plan, sweep.parameters())]
+    fits = [plain]
+    for learns in (False, True)[: 1 + learn]:
+        sweep = Sweep(module, plan, Ranges(module, plan, observed).of, evidence.pool, device, seed)
+        with step("Learning to round" if learns else "Recovering accuracy", len(sweep.nodes)) as advance:
+            for nodes in blocks(sweep.nodes, plan) if learns else ([node] for node in sweep.nodes):
+                if learns:
+                    learn_block(sweep, nodes)
+                else:
+                    sweep.advance(*nodes)
+                    sweep.unrounded.clear()
+                advance(len(nodes))
+        fits.append(Fit(module, plan, sweep.parameters()))
 
     held_out = evidence.pool.held_out
     with step("Checking on held-out samples"):

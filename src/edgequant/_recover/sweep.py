@@ -14,9 +14,14 @@ from torch import fx
 
 from edgequant._capture import constant_value, run_node, run_stacked
 from edgequant._numerics import QParams
-from edgequant._ops import is_constant
-from edgequant._quantize.parameters import Parameters, QuantizedWeight, activation_parameters, nearest_weight
-from edgequant._quantize.parameters import _finest_step as finest_step
+from edgequant._ops import is_constant, shape_of
+from edgequant._quantize.parameters import (
+    Parameters,
+    QuantizedWeight,
+    activation_parameters,
+    finest_step,
+    nearest_weight,
+)
 from edgequant._quantize.plan import Group, Interval, Plan, Step
 
 from .clipping import clippable, least_error_range, own_lattice
@@ -44,14 +49,16 @@ class Sweep:
         self.unrounded: dict[fx.Node, torch.Tensor] = {}  # Of the weights that one call has to itself.
         self.simulator = Simulator(plan, self.activations, self.weights, device)
         self.open = clippable(plan, module.graph.output_node())  # The groups whose range is yet to be chosen.
+        self.clipped: list[Group] = []
         self.nodes = _worth_running(varying(module.graph), plan, self.open)
         self._last_use = {operand: node for node in self.nodes for operand in node.all_input_nodes}
         inputs = module.graph.find_nodes(op="placeholder")
         chunks = [[tensor.to(device) for tensor in chunk] for chunk in (*pool.fitted, *pool.held_out)]
-        self.exact: list[Values] = [dict(zip(inputs, chunk, strict=True)) for chunk in chunks]
+        self.inputs: list[Values] = [dict(zip(inputs, chunk, strict=True)) for chunk in chunks]
+        self.exact: list[Values] = [dict(values) for values in self.inputs]
         self.rounded: list[Values] = [dict(values) for values in self.exact]
         self.fitted_chunks = len(pool.fitted)
-        self._runs = [len(chunk[0]) for chunk in chunks]
+        self.runs = [len(chunk[0]) for chunk in chunks]
         for node in inputs:
             self._keep_lattice(node)
         self._fit_shared_weights()
@@ -115,6 +122,11 @@ class Sweep:
         if not self._is_only_source(node, group):
             return
         chunks = [values[node] for values in self.rounded[: self.fitted_chunks]]
+        if other := self._other_summand(node):
+            # All values that take the sum below zero are as good as the nearest of them.
+            chunks = [
+                x.maximum(values[other].neg().clamp_(max=0)) for x, values in zip(chunks, self.rounded, strict=False)
+            ]
         chosen = group.grid.covering(*least_error_range(chunks, group.grid, self.range_of(group)))
         makers = [
             self.plan.steps[node],
@@ -122,6 +134,15 @@ class Sweep:
         ]
         if all(chosen.scale >= finest_step(step, self.plan, self.activations) for step in makers):
             self.activations[group] = chosen
+            self.clipped.append(group)
+
+    def _other_summand(self, node: fx.Node) -> fx.Node | None:
+        """If the node is only added to a known tensor and then rectified, as a residual branch is: that tensor."""
+        step = self.plan.steps.get(next(iter(node.users))) if len(node.users) == 1 else None
+        if not (step and step.call and step.operator == "add" and self.plan.useful.get(step.node, (None,))[0] == 0):
+            return None
+        others = [x for x in step.call.inputs if x is not node and x in self.rounded[0]]
+        return others[0] if others and str(shape_of(others[0])) == str(shape_of(node)) else None
 
     def _nearest(self, step: Step) -> QuantizedWeight:
         return nearest_weight(step, self.plan, self.activations)
@@ -147,7 +168,7 @@ class Sweep:
 
     def _shares(self, rows: int) -> list[int]:
         """So many rows from the chunks to fit on, and a quarter as many from the others."""
-        fitted, held_out = self._runs[: self.fitted_chunks], self._runs[self.fitted_chunks :]
+        fitted, held_out = self.runs[: self.fitted_chunks], self.runs[self.fitted_chunks :]
         return [math.ceil(rows * n / sum(fitted)) for n in fitted] + [
             math.ceil(rows / 4 * n / sum(held_out)) for n in held_out
         ]

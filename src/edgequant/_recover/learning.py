@@ -1,0 +1,159 @@
+"""Learned rounding and ranges: a few layers at a time are tuned by gradients to give the float model's result."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import fx
+
+from edgequant._quantize.parameters import QuantizedWeight, spread, stored_group_scales
+from edgequant._quantize.plan import Group, Plan, Step
+
+from .simulation import Simulator, Values
+from .sweep import Sweep
+
+_LEAST_LAYERS, _MOST_LAYERS = 2, 8
+_STEPS, _CHECKS, _BATCH = 240, 4, 32
+# For a weight in steps, for the logarithm of a scale, and for a bias as a share of the typical one.
+_ROUNDING_RATE, _SCALE_RATE, _BIAS_RATE = 4e-3, 1e-3, 1e-3
+_MOST_STRETCH = 0.25  # Of a scale's logarithm. The limits that kernels set have this much to spare.
+
+
+def blocks(nodes: Sequence[fx.Node], plan: Plan) -> list[list[fx.Node]]:
+    """A block ends where one tensor carries everything, as after a residual sum, or else once it is long."""
+    last_use = {operand: node for node in nodes for operand in node.all_input_nodes}
+    weighted = {step.node for step in plan.weighted()}
+    found: list[list[fx.Node]] = [[]]
+    live: set[fx.Node] = set()
+    for node, following in zip(nodes, nodes[1:], strict=False):
+        found[-1].append(node)
+        live = {other for other in (*live, node) if last_use.get(other, node) is not node}
+        layers = len(weighted.intersection(found[-1]))
+        is_cut = len(live) == 1 and layers >= _LEAST_LAYERS
+        if following in weighted and (is_cut or layers >= _MOST_LAYERS or (layers and following not in last_use)):
+            found.append([])
+    found[-1] += nodes[-1:]
+    return found
+
+
+def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
+    """Advance the sweep through a block, and then improve on what it chose, if the held-out runs agree."""
+    given, undecided = [dict(values) for values in sweep.rounded], set(sweep.open)
+    for node in nodes:
+        sweep.advance(node)
+    results = [node for node in nodes if node in sweep.exact[0]]
+    judged = [n for n in results if isinstance(value := sweep.exact[0][n], torch.Tensor) and value.is_floating_point()]
+    steps = [sweep.plan.steps[node] for node in nodes if node in sweep.unrounded]
+    if not (steps and judged):
+        return
+    given = [values | {n: sweep.inputs[i][n] for n in nodes if n.op == "placeholder"} for i, values in enumerate(given)]
+    student = _Student(sweep, steps, [group for group in sweep.clipped if group in undecided])
+    cut = sweep.fitted_chunks
+
+    def held_out_error(simulator: Simulator) -> float:
+        pairs = zip(simulator.run(nodes, given[cut:], judged), sweep.exact[cut:], strict=True)
+        return sum(float(_loss(got, wanted)) for got, wanted in pairs)
+
+    least, best = held_out_error(sweep.simulator), None
+    optimizer = torch.optim.Adam(student.parameter_groups(), eps=1e-12)
+    schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min((done + 1) / 10, 1 - done / _STEPS))
+    for done in range(1, _STEPS + 1 if least > 0 else 0):
+        chunk = int(torch.randint(cut, (), generator=sweep.generator))
+        runs = torch.randperm(sweep.runs[chunk], generator=sweep.generator)[:_BATCH]
+        with torch.enable_grad():
+            [got] = student.run(nodes, [_some(given[chunk], runs)], judged)
+            loss = _loss(got, _some(sweep.exact[chunk], runs)) / least
+            if not (loss.requires_grad and loss.isfinite()):
+                break
+            optimizer.zero_grad()
+            loss.backward()
+        optimizer.step()
+        schedule.step()
+        if done % (_STEPS // _CHECKS) == 0 and (error := held_out_error(frozen := student.frozen())) < least:
+            least, best = error, frozen
+    if best:
+        sweep.weights.update(best.weights)
+        sweep.activations.update(best.activations)
+        for values, start in zip(sweep.rounded, given, strict=True):
+            values.update(best.run(nodes, [start], results)[0])
+    sweep.unrounded.clear()
+
+
+def _some(values: Values, runs: torch.Tensor) -> Values:
+    is_all = all(len(value) == len(runs) for value in values.values())
+    return values if is_all else {node: value[runs] for node, value in values.items()}
+
+
+def _loss(got: Values, wanted: Values) -> torch.Tensor:
+    return torch.stack([(got[node] - wanted[node]).square().sum() for node in got]).sum()
+
+
+def _rounded(values: torch.Tensor) -> torch.Tensor:
+    """Gradients pass as if nothing were rounded."""
+    return values + (values.round() - values).detach()
+
+
+def _factor(logarithm: torch.Tensor) -> torch.Tensor:
+    return logarithm.clamp(-_MOST_STRETCH, _MOST_STRETCH).exp()
+
+
+class _Student(Simulator):
+    """A simulator whose rounding, scales and biases have gradients."""
+
+    def __init__(self, sweep: Sweep, steps: Sequence[Step], groups: Sequence[Group]) -> None:
+        super().__init__(sweep.plan, sweep.activations, sweep.weights, sweep.device)
+
+        def learned(start: torch.Tensor) -> torch.Tensor:
+            return start.to(self.device, copy=True).requires_grad_()
+
+        weights = {step.node: self.weights[step.node] for step in steps}
+        self._values = {node: learned(sweep.unrounded[node]) for node in weights}
+        self._scales = {node: learned(torch.zeros_like(weight.scales)) for node, weight in weights.items()}
+        self._biases = {node: learned(weight.bias) for node, weight in weights.items() if weight.bias is not None}
+        self._ranges = {group: learned(torch.zeros(())) for group in groups}
+
+    def parameter_groups(self) -> list[dict]:
+        return [
+            {"params": list(self._values.values()), "lr": _ROUNDING_RATE},
+            {"params": [*self._scales.values(), *self._ranges.values()], "lr": _SCALE_RATE},
+            *({"params": [b], "lr": _BIAS_RATE * float(b.abs().median())} for b in self._biases.values()),
+        ]
+
+    def round(self, values: torch.Tensor, group: Group) -> torch.Tensor:
+        q = self.activations[group]
+        stretch = _factor(self._ranges[group]) if group in self._ranges else torch.ones((), device=self.device)
+        zero = torch.full((1,), float(q.zero_point), device=self.device)
+        scale = (q.scale * stretch).reshape(1)
+        return torch._fake_quantize_learnable_per_tensor_affine(values, scale, zero, q.qmin, q.qmax, 1.0)
+
+    def round_tokens(self, values: torch.Tensor) -> torch.Tensor:
+        return values + (super().round_tokens(values.detach()) - values).detach()
+
+    def weight_and_bias(self, step: Step) -> tuple[torch.Tensor, torch.Tensor | None]:
+        if step.node not in self._values:
+            return super().weight_and_bias(step)
+        assert step.call and step.call.roles
+        values, scales = self._current(step)
+        return values * spread(scales, step.call.roles.channel_axis, values.shape), self._biases.get(step.node)
+
+    def _current(self, step: Step) -> tuple[torch.Tensor, torch.Tensor]:
+        assert step.precision
+        scales = self.weights[step.node].scales.to(self.device) * _factor(self._scales[step.node])
+        if step.precision.group_size:
+            scales = scales + (stored_group_scales(scales) - scales).detach()
+        return _rounded(self._values[step.node]).clamp(*step.precision.weight_limits), scales
+
+    def frozen(self) -> Simulator:
+        weights, activations = dict(self.weights), dict(self.activations)
+        for node in self._values:
+            step = self.plan.steps[node]
+            values, scales = self._current(step)
+            scales = stored_group_scales(scales) if step.precision and step.precision.group_size else scales
+            bias = self._biases[node].detach().cpu().clone() if node in self._biases else None
+            weights[node] = QuantizedWeight(values.round().to(torch.int8).cpu(), scales.cpu(), bias)
+        for group, logarithm in self._ranges.items():
+            factor = float(_factor(logarithm))
+            if math.isfinite(factor):
+                activations[group] = replace(activations[group], scale=activations[group].scale * factor)
+        return Simulator(self.plan, activations, weights, self.device)
