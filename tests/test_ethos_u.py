@@ -14,7 +14,7 @@ from torch import nn
 from tosa_graphs import Net as IntegerNet
 
 import edgequant as eq
-from edgequant._api.backends import ethos_u_pte, placing
+from edgequant._api.backends import ethos_u_pte, placing, tosa
 from edgequant._api.build import manifest_of
 from edgequant._formats.ethos_u_payload import EthosUPayload
 from edgequant._formats.pte import cpu_kernels, staged
@@ -162,6 +162,16 @@ def test_a_function_that_tflite_leaves_on_the_cpu_is_a_table_in_the_pte():
 def test_other_interfaces(io, kernels):
     program = Program(compiled(nn.Linear(4, 3), (1, 4), io=io))
     assert (len(program.payloads), len(program.kernels)) == (1, kernels)
+
+
+@pytest.mark.parametrize(
+    ("target", "effort", "run"), [(U55, "fast", False), (U55, "default", True), ("tosa", "fast", True)]
+)
+def test_only_a_fast_build_leaves_a_large_by_product_unverified(monkeypatch, target, effort, run):
+    monkeypatch.setattr(tosa, "_FAST_MACS", 11)
+    report = compiled(nn.Linear(4, 3), (1, 4), target=target, effort=effort).report
+    assert any(check.file == "model.tosa" for check in report.checks) == run
+    assert any("model.tosa was not run" in note for note in report.notes) != run
 
 
 def test_without_executorch_the_rest_is_built(monkeypatch):

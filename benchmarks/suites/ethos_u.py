@@ -1,8 +1,7 @@
 """Ethos-U builds beside ExecuTorch's own flow, and TOSA files in Arm's reference model.
 
-edgequant's seconds cover all of its files and their verification; ExecuTorch's cover its `.pte`. Cycles are Vela's
-estimates for each `.pte`'s command stream; nothing ran on an NPU. At the default effort edgequant's figure is that of
-the TFLite route, and its `.pte` has the TOSA route's stream instead if that is faster.
+edgequant's seconds cover all of its files and their verification, less the TOSA reference model on resnet18;
+ExecuTorch's cover its `.pte`. Cycles are Vela's estimates for each `.pte`'s command stream; nothing ran on an NPU.
 """
 
 import json
@@ -28,11 +27,11 @@ def run(case: Case) -> Iterator[Row]:
     yield speed, {"Tool": "ExecuTorch", "Cycles": cycles} | peer.cost
     yield _placement("ExecuTorch", NPU, peer)
 
-    builds = {effort: case.ours(NPU, effort=effort) for effort in ("fast", "default")}
-    for effort, built in builds.items():
-        cycles = json.loads((built.folder / "figures.json").read_text())["npu"]["cycles"]
-        yield speed, {"Tool": f"edgequant, {effort}", "Cycles": round(cycles)} | built.cost
-    yield _placement("edgequant", NPU, builds["fast"])
+    # At this effort the .pte holds the very command stream that the report's cycles are for.
+    built = case.ours(NPU, effort="fast")
+    cycles = json.loads((built.folder / "figures.json").read_text())["npu"]["cycles"]
+    yield speed, {"Tool": "edgequant, fast", "Cycles": round(cycles)} | built.cost
+    yield _placement("edgequant", NPU, built)
     yield _placement("edgequant", LARGER_NPU, case.ours(LARGER_NPU, effort="fast"))
 
     if case.name in TOSA_WORKLOADS:

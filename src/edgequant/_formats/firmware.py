@@ -75,6 +75,7 @@ extern const uint8_t model_data[MODEL_DATA_BYTES];
 
 #endif
 """
+_NO_ARENA = "/* The arena was not measured for this target: ask your interpreter's arena_used_bytes(). */"
 _RESOLVER = """\
 #define MODEL_OPERATOR_COUNT {count}
 {missing}
@@ -140,9 +141,7 @@ def _port_macros(port: PortSpec) -> Iterator[tuple[str, object]]:
 
 def _arena(arena_bytes: int | None, tflite: bytes) -> str:
     if arena_bytes is None:
-        return _arena_by_vela(tflite) or (
-            "/* The arena was not measured for this target: ask your interpreter's arena_used_bytes(). */"
-        )
+        return _arena_by_vela(tflite) or _NO_ARENA
     return (
         "/* Align the arena to 16 bytes. Optimized kernels, such as CMSIS-NN's, can need more than this. */\n"
         f"#define MODEL_ARENA_BYTES {arena_bytes}"
@@ -152,6 +151,8 @@ def _arena(arena_bytes: int | None, tflite: bytes) -> str:
 def _arena_by_vela(tflite: bytes) -> str | None:
     from ai_edge_litert import schema_py_generated as schema
 
+    if schema.Model.GetRootAs(tflite).MetadataIsNone():  # Vela's plan is metadata, and unpacking a file is slow.
+        return None
     model = schema.ModelT.InitFromPackedBuf(tflite, 0)
     if not (offsets := arena_offsets(model)):
         return None

@@ -14,6 +14,7 @@ from edgequant._targets.tosa_spec import TosaSpecification
 from .job import Draft, Job
 
 _FILE, _RUNTIME = "model.tosa", "the TOSA reference model"
+_FAST_MACS = 10**9  # Past this, the reference model takes as long as all the rest of a fast build.
 
 
 def add(job: Job, draft: Draft) -> None:
@@ -23,8 +24,7 @@ def add(job: Job, draft: Draft) -> None:
     try:
         spec, data = asked, tosa.write(job.graph, asked)
     except Error as error:
-        # Where another file is the one to run, an operator on the CPU is no reason to make no build.
-        if job.target.runtime == "tosa" or not draft.files:
+        if not _is_by_product(job):
             raise
         if not (widened := _widened(job.graph, asked)):
             draft.extend(warnings=[f"There is no {_FILE}. {error}"])
@@ -33,6 +33,9 @@ def add(job: Job, draft: Draft) -> None:
         draft.extend(notes=[f"{_FILE} needs {spec}, which is more than the NPU's {asked}, so Vela will not take it."])
     draft.add_file("tosa", _FILE, data)
     draft.take_interface()
+    if _is_by_product(job) and draft.report.effort == "fast" and _macs(job.graph) > _FAST_MACS:
+        draft.extend(notes=[f"{_FILE} was not run: for so large a model, effort 'fast' leaves out {_RUNTIME}."])
+        return
     with step(f"Verifying in {_RUNTIME}"):
         real = open_tosa(data)
         check = check_operators(
@@ -53,6 +56,16 @@ def specification(target: Target) -> TosaSpecification:
     if target.tosa is None:
         raise Error(f"Target {target.name}: the tosa format needs a specification string in the field 'tosa'.")
     return TosaSpecification.create_from_string(target.tosa)
+
+
+def _is_by_product(job: Job) -> bool:
+    """Whether another file is the one to run, so that what TOSA lacks is no reason to make no build."""
+    return job.target.runtime != "tosa" and job.target.formats[0] != "tosa"
+
+
+def _macs(graph: Graph) -> int:
+    weighted = (node for node in graph.nodes if node.kind in ("conv", "conv_transpose", "linear"))
+    return sum(node.output.size * node.inputs[1].size // node.inputs[1].shape[0] for node in weighted)
 
 
 def _widened(graph: Graph, spec: TosaSpecification) -> tuple[TosaSpecification, bytes] | None:

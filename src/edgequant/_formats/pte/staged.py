@@ -16,7 +16,7 @@ def write(graph: Graph, stages: Sequence[Stage], backend: str = "", payloads: Se
     """`graph` gives the interface. There is one payload for each stage on the NPU."""
     with needs_extra("executorch", "Writing a .pte"):
         import executorch.kernels.quantized  # noqa: F401  Declares the forms of Q/DQ that the runtime has.
-        from executorch.exir import EdgeCompileConfig, to_edge
+        from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge
         from executorch.exir.lowered_backend_module import LoweredBackendModule
 
     on_npu = [stage for stage in stages if stage.on_npu]
@@ -26,7 +26,9 @@ def write(graph: Graph, stages: Sequence[Stage], backend: str = "", payloads: Se
     ]
     program = _export(_Stages(graph, stages, delegates), graph)
     # The check knows only float models' types: it would refuse a pad or a slice of int16.
-    edge = to_edge(program, compile_config=EdgeCompileConfig(_check_ir_validity=False))
+    config = EdgeCompileConfig(_check_ir_validity=False)
+    # Delegates alone are in the edge dialect already, and to_edge would take longer than all the rest.
+    edge = (EdgeProgramManager if len(on_npu) == len(stages) else to_edge)(program, compile_config=config)
     return bytes(edge.to_executorch().buffer)
 
 
