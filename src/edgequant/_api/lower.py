@@ -25,6 +25,7 @@ from edgequant._targets import Precision, load_target
 
 from .backends import Job, build_for, require_formats
 from .build import Build
+from .diagnosing import concluded
 from .options import one_of
 
 
@@ -41,7 +42,7 @@ def lower(
     The graph is never changed. What it leaves in float stays in float, and the report lists that.
     """
     chosen = load_target(target)
-    io = one_of("io", "integer" if io is None else io, ("integer", "uint8", "float"))
+    one_of("io", "integer" if io is None else io, ("integer", "uint8", "float"))
     one_of("layout", layout, ("auto", "model"))
     require_formats(chosen)
     captured, inputs = _captured(quantized, example_inputs)
@@ -54,12 +55,13 @@ def lower(
     precisions = _precisions(graph)
     for precision in precisions:
         chosen.require(precision)
+    io = io or ("float" if any(precision.dynamic for precision in precisions) else "integer")
 
     outputs = run_stacked(captured.module, [tensor[None] for tensor in inputs])
     run = Run(tuple(tensor.numpy() for tensor in inputs), tuple(tensor[0].numpy() for tensor in outputs))
     report = Report(chosen.name, ", ".join(sorted(map(str, precisions))) or "no weights")
     against = "example, against the Q/DQ graph and not the float model"
-    return build_for(Job(captured.module, captured, chosen, io, layout, [run], against, report))
+    return concluded(build_for(Job(captured.module, captured, chosen, io, layout, [run], against, report)))
 
 
 def _captured(quantized: nn.Module | ExportedProgram, example: Any) -> tuple[Captured, tuple[torch.Tensor, ...]]:

@@ -7,10 +7,13 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from edgequant._ops import is_constant, shape_of
+from edgequant._ops import arguments, is_constant, shape_of
+
+from .editing import substitute
 
 aten: Any = torch.ops.aten
 _RESHAPES = (aten.view.default, aten.reshape.default, aten._unsafe_view.default)
+_EVERYTHING = [[start, stop, 1] for start in (None, 0) for stop in (None, 2**63 - 1)]
 
 
 def free_batch(module: fx.GraphModule) -> None:
@@ -18,6 +21,9 @@ def free_batch(module: fx.GraphModule) -> None:
     graph = module.graph
     for node in graph.find_nodes(op="call_module", target="_guards_fn"):
         graph.erase_node(node)
+    for node in graph.find_nodes(op="call_function", target=aten.slice.Tensor):
+        if arguments(node)[2:] in _EVERYTHING:  # Export keeps `x[:]` only where the size is symbolic.
+            substitute(node, node.args[0])
     reshapes = {node for node in graph.nodes if node.target in _RESHAPES and _has_closed_first_axis(node)}
     inputs = [node.meta.get("val") for node in graph.find_nodes(op="placeholder")]
     shapes = [value.shape for value in inputs if isinstance(value, torch.Tensor) and value.ndim]

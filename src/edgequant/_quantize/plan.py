@@ -112,6 +112,8 @@ class Plan:
         rows = [("module", "operator", "precision", "why")]
         for step in self:
             why = step.reason + (f"; fused with {self.steps[step.fused_into].operator}" if step.fused_into else "")
+            if step.precision and step.call and step.call.weight and not step.per_channel:
+                why += "; one scale for the weight"
             rows.append((step.module or "-", step.operator, str(step.precision or "float"), why))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)

@@ -88,7 +88,7 @@ class Annotator:
             _annotation(node)
 
     def _edge_slots(self, producer: fx.Node, consumer: fx.Node) -> list[Slot]:
-        """Dropout scales values up, so what it passes on is not rounded again: that would clip it or widen the range."""
+        """Dropout scales values up, so its result is not rounded again: that would clip it or widen the range."""
         is_rounded = self.plan.results.get(producer) is self.plan.edges[producer, consumer]
         operands = self.view.operands(producer, consumer)
         return [(x, self.view.source[consumer]) for x in operands if not (is_rounded and is_dropout(x))]

@@ -46,13 +46,15 @@ def trace(
         for module in modes if not (is_qat and model.training) else ():
             module.training = is_qat
         program = _export(model, inputs, strict, any_batch=is_qat)
+        if any(map(mutates, program.graph.nodes)) and _writes_through_views(program):
+            # The operators that take the place of such writes are decomposed for fixed sizes.
+            program = _export(model, inputs, strict, any_batch=False) if is_qat else program
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                program = program.run_decompositions({})
     finally:
         for module, mode in modes.items():
             module.training = mode
-    if any(map(mutates, program.graph.nodes)) and _writes_through_views(program):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            program = program.run_decompositions({})
     for node in program.graph.nodes:
         if {node.target, getattr(node.target, "overloadpacket", None)} & set(ops_to_keep or ()):
             node.meta[KEEP] = True
@@ -67,7 +69,8 @@ def _export(model: nn.Module, inputs: tuple, strict: bool, *, any_batch: bool) -
 
         def opened(x: torch.Tensor) -> torch.Tensor:
             if x.shape[:1] == (batch,):
-                x = torch.cat([x, x]) if batch == 1 else x  # Export takes a size of 1 for a constant.
+                # A copy, as export marks the tensor. It takes a size of 1 for a constant.
+                x = torch.cat([x, x]) if batch == 1 else x.clone()
                 shapes[x] = {0: Dim.DYNAMIC}
             return x
 
