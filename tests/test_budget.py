@@ -70,9 +70,10 @@ def test_vela_plans_for_the_sram_that_there_is(npu, tmp_path):
 
 
 def test_the_plain_model_s_own_costs_are_a_budget_that_it_meets(model, npu):
-    plain = eq.compile(model, SAMPLES, npu, effort="fast").report
+    options = {"effort": "fast", "precision": "a16w8"}
+    plain = eq.compile(model, SAMPLES, npu, **options).report
     budget = eq.Budget(flash_kib=plain.npu.flash_kib, cycles=plain.npu.cycles, sram_kib=100)
-    assert eq.compile(model, SAMPLES, npu, effort="fast", budget=budget).report.precision == "a8w8"
+    assert eq.compile(model, SAMPLES, npu, budget=budget, **options).report.precision == "a16w8"
 
 
 def test_a_cost_that_cannot_be_met_gives_the_closest(model, npu):
@@ -88,6 +89,35 @@ def test_bits_that_save_nothing_are_kept_and_16_are_used_only_when_needed(model)
     assert build.report.sqnr_db >= floor and "a16w8" in precisions(build).values()
     with pytest.raises(eq.Error, match=r"cannot be met.*\(a16w8, .*sqnr_db \d\d\..*for at least 90"):
         eq.compile(model, SAMPLES, budget=eq.Budget(min_sqnr_db=90))
+
+
+def test_lucky_held_out_samples_do_not_pass_a_floor_alone(model, monkeypatch):
+    monkeypatch.setattr("edgequant._report.Report.sqnr_db", 99.0)
+    with pytest.raises(eq.Error, match=r"sqnr_db 99, .*sqnr_db with fitted samples [3-5]\d"):
+        eq.compile(model[:1], SAMPLES, effort="fast", budget=eq.Budget(min_sqnr_db=90))
+
+
+def test_a_floor_needs_a_sample_to_hold_out(model):
+    with pytest.raises(eq.Error, match="one sample leaves none"):
+        eq.compile(model, SAMPLES[:1], budget=eq.Budget(min_sqnr_db=10))
+
+
+def test_at_the_best_effort_the_final_candidate_has_that_effort(model):
+    build = eq.compile(model[:1], SAMPLES, effort="best", budget=eq.Budget(min_sqnr_db=20))
+    assert (build.report.effort, build.report.precision) == ("best", "a8w8")
+
+
+def test_a_failure_at_16_bits_leaves_the_search_at_8_and_says_so(model, monkeypatch):
+    solve = searching.solve
+
+    def refusing(problem, *rest):
+        if problem.effort != "fast" and any(each.activation_bits == 16 for each in problem.selection.precisions()):
+            raise eq.Error("No kernel.")
+        return solve(problem, *rest)
+
+    monkeypatch.setattr(searching, "solve", refusing)
+    report = eq.compile(model, SAMPLES, budget=eq.Budget(flash_kib=100)).report
+    assert report.precision == "a8w8" and "The search left out 16-bit activations (No kernel)." in report.notes
 
 
 def test_uint8_ports_stay_8_bits_wide(model):

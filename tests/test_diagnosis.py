@@ -112,5 +112,6 @@ def test_a_join_inside_the_model():
 
 def test_rare_classes_and_dead_channels_are_not_drowned_parts():
     rare = np.random.default_rng(0).uniform(0, 1e-3, (20, 1, 1))
-    for exact in (np.concatenate([1 - rare, rare], 2), np.concatenate([5 + rare, 0 * rare], 2)):
+    for parts in ([1 - rare, rare], [5 + rare, 0 * rare], [5 + rare, 1e-30 * rare], [*[5 + rare] * 20, rare]):
+        exact = np.concatenate(parts, 2)
         assert quality("y", list(exact), list(np.round(exact * 256) / 256)).drowned is None

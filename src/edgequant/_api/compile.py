@@ -93,6 +93,8 @@ def compile(
             baseline = score(budget, module)
     # A budget is judged on samples that were held out, which the fast effort would not do.
     observed = observe(replace(problem, effort="default" if effort == "fast" else effort), samples)
+    if budget.min_sqnr_db is not None and observed.evidence is None:
+        raise Error("min_sqnr_db is judged on held-out samples, and one sample leaves none. Pass about a hundred.")
     return search(problem, observed, budget, group_size or 32, baseline).explained()
 
 

@@ -4,16 +4,18 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
+from torch import fx
 
 from edgequant._quantize.parameters import QuantizedWeight
 from edgequant._quantize.plan import Plan, Step
 from edgequant._recover.search.joins import smallest_parts
 from edgequant._recover.search.sensitivity import Sensitivity
 from edgequant._report import Layer, Port, Report
-from edgequant._report.findings import accuracy_warnings, advice, calibration_warnings
-from edgequant._report.quality import DROWNED_DB, DROWNED_RATIO
+from edgequant._report.findings import SIXTEEN_BITS, accuracy_warnings, advice, calibration_warnings
+from edgequant._report.quality import DEAD_RATIO, DROWNED_DB, DROWNED_RATIO
 from edgequant._report.text import named
 
 from .build import Build, manifest_of, with_report
@@ -21,6 +23,7 @@ from .fitting import Fit, Observed
 from .problem import Problem
 from .recipe import write_recipe
 
+Row = tuple[str, str, str]  # A module, a precision and its reason.
 _BYTES_A_CHANNEL = 10  # Its bias and its scale.
 log = logging.getLogger("edgequant")
 
@@ -41,9 +44,10 @@ def concluded(build: Build) -> Build:
 
 def diagnosed(build: Build, problem: Problem, observed: Observed, fitted: Fit, errors: Sensitivity | None) -> Build:
     report = build.report
+    uses_data = bool(fitted.plan.groups) or problem.effort != "fast"  # Dynamic activations need no ranges.
     warnings = (
         *report.warnings,
-        *calibration_warnings(observed.count, observed.runs, problem.captured.input_names),
+        *(calibration_warnings(observed.count, observed.runs, problem.captured.input_names) if uses_data else ()),
         *_drowned_parts(report, fitted, observed),
     )
     layers = _layers(fitted, errors or Sensitivity({}, {}), compressed=report.npu is not None)
@@ -75,11 +79,13 @@ def _owners(plan: Plan) -> dict[str, Step]:
 
 
 def _layers(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[Layer, ...]:
-    def row(step: Step) -> tuple[str, str, str]:
+    def row(step: Step) -> Row:
         return step.module, str(step.precision or "float"), step.reason
 
     owners, operators = _owners(fitted.plan), defaultdict(list)
-    flash, weights, activations = Counter(), Counter(), Counter()  # type: ignore[var-annotated]
+    flash: Counter[Row] = Counter()
+    weights: dict[Row, float] = defaultdict(float)
+    activations: dict[Row, float] = defaultdict(float)
     for step in fitted.plan:
         operators[row(owners[step.node.name])].append(step.operator)
         if weight := fitted.parameters.weights.get(step.node):
@@ -97,13 +103,13 @@ def _layers(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[Laye
 def _drowned_parts(report: Report, fitted: Fit, observed: Observed) -> Iterator[str]:
     """Inside the model. An output that was found drowned on the file itself has its warning already."""
     plan, end = fitted.plan, fitted.module.graph.output_node()
-    results = zip(end.args[0], report.outputs, strict=False)  # type: ignore[arg-type]
+    results = zip(cast(list[fx.Node], end.args[0]), report.outputs, strict=False)
     told = {plan.edges.get((node, end)) for node, output in results if output.drowned}
     for part in smallest_parts(fitted.module, plan, fitted.parameters, [run.inputs for run in observed.runs]):
-        is_drowned = part.sqnr_db < DROWNED_DB and part.times_smaller > DROWNED_RATIO
+        is_drowned = part.sqnr_db < DROWNED_DB and DROWNED_RATIO < part.times_smaller < DEAD_RATIO
         if is_drowned and plan.results[part.step.node] not in told:
             yield (
                 f"The concatenation in {named(part.step.module)} joins parts of very different range. Its part "
                 f"{part.index} is {part.times_smaller:,.0f} times smaller than the whole and keeps "
-                f"{part.sqnr_db:.1f} dB. Keep the parts separate or scale them alike, or use 16 bits ('a16w8') there."
+                f"{part.sqnr_db:.1f} dB. Keep the parts separate or scale them alike, {SIXTEEN_BITS}."
             )

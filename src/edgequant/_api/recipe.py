@@ -79,8 +79,7 @@ def _checked(given: _Fields, path: Path, target: Target) -> Recipe:
     def named(table: Mapping[str, str]) -> dict[str, str | None]:
         return {key: None if name == _FLOAT else name for key, name in table.items()}
 
-    overrides: dict[str | type, str | None] = {**named(given.overrides)}
-    overrides |= {_class_named(key): name for key, name in named(given.types).items()}
+    overrides = named(given.overrides) | {_class_named(key): name for key, name in named(given.types).items()}
     layers = selection_for(target, given.precision, named(given.layers), given.group_size, lenient=True).overrides
     selection = selection_for(target, given.precision, overrides, given.group_size, lenient=True)
     if given.group_size and not any(each and each.group_size for each in (*layers.values(), *selection.precisions())):
@@ -103,7 +102,8 @@ def _class_named(name: str) -> type:
 
 def _subclasses(kind: type) -> Iterator[type]:
     yield kind
-    for subclass in kind.__subclasses__():
+    subclasses: list[type] = kind.__subclasses__()
+    for subclass in subclasses:
         yield from _subclasses(subclass)
 
 

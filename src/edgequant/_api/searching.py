@@ -1,6 +1,6 @@
 """Meeting a budget: a model of costs and errors proposes, and a real build confirms or corrects it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,13 +8,14 @@ from edgequant._errors import Error
 from edgequant._progress import step
 from edgequant._recover.search.allocation import SRAM, Allocation, Menu, ladder, most_accurate
 from edgequant._recover.search.space import Space
-from edgequant._report import Goal, Report
+from edgequant._report import Report
 from edgequant._report.text import counted
 
-from .budget import COSTS, Budget, costs_of, score
+from .budget import COSTS, Budget, costs_of
 from .build import with_report
 from .costing import Probe, narrow_costs, other_costs, wide_costs
 from .fitting import Fit, Observed
+from .judging import Judge, Trial
 from .problem import Problem
 from .solving import Solution, solve
 
@@ -22,29 +23,6 @@ _TRIALS_FOR_COSTS, _TRIALS_FOR_FLOORS, _TRIALS_AT_BEST = 4, 6, 2
 _MARGIN = 0.0025  # Of what the choice can change in a cost. It doubles whenever a build goes over.
 _SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly different figure.
 _WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
-
-
-@dataclass(frozen=True)
-class _Trial:
-    choice: Allocation
-    solution: Solution
-    goals: tuple[Goal, ...]
-
-    @property
-    def fits(self) -> bool:
-        return all(goal.is_met for goal in self.goals if not goal.is_floor)
-
-    @property
-    def keeps(self) -> bool:
-        return all(goal.is_met for goal in self.goals if goal.is_floor)
-
-    @property
-    def sqnr_db(self) -> float:
-        return self.solution.build.report.sqnr_db or 0.0
-
-    @property
-    def shortfall(self) -> float:
-        return sum(abs(g.reached - g.limit) / (abs(g.limit) or 1) for g in self.goals if not g.is_met)
 
 
 def search(problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None) -> Solution:
@@ -95,13 +73,14 @@ class _Search:
         self.has_floor = budget.min_sqnr_db is not None or baseline is not None
         self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
         self.correction, self.overshoots, self.most_sram = np.ones(3), np.zeros(3), self.limits[SRAM]
-        self.trials: list[_Trial] = []
+        self.judge = Judge(problem, observed, budget, baseline)
+        self.trials: list[Trial] = []
         self.notes: list[str] = []
         self.builds = 0
         with step("Measuring each layer's costs"):
             self._survey(group_size)
 
-    def run(self, effort: str, most: int, first: Allocation | None = None) -> _Trial:
+    def run(self, effort: str, most: int, first: Allocation | None = None) -> Trial:
         """The best build that meets the budget, or else the closest."""
         self.trials, choice = [], first or self._proposal()
         while choice and len(self.trials) < most:
@@ -165,9 +144,8 @@ class _Search:
             self._stop_widening(str(error))
             self._try(replace(choice, wide=self.menu.plain.wide), effort)
             return
-        costs = costs_of(solution.build.report)
-        self.trials.append(_Trial(choice, solution, self._goals(solution, costs)))
-        self._correct_costs(choice, np.array(costs))
+        self.trials.append(self.judge.trial(choice, solution))
+        self._correct_costs(choice, np.array(costs_of(solution.build.report)))
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
             weights, tensors, other = self.space.errors(solution.sensitivity(), choice)
             narrow = (self.menu.needs & ~np.array(choice.wide, bool)).any(1)
@@ -192,18 +170,7 @@ class _Search:
         other = self.menu.other_error + self.menu.tensor_errors.sum()
         self.menu = replace(self.menu, tensor_errors=np.zeros(0), needs=self.space.needs, other_error=other)
 
-    def _goals(self, solution: Solution, costs: tuple[float, ...]) -> tuple[Goal, ...]:
-        budget, build = self.budget, solution.build
-        limits = zip(COSTS, self.limits.tolist(), costs, strict=True)
-        goals = [Goal(name, limit, float(cost)) for name, limit, cost in limits if limit < np.inf]
-        if budget.min_sqnr_db is not None:
-            goals.append(Goal("sqnr_db", float(budget.min_sqnr_db), build.report.sqnr_db or 0.0, is_floor=True))
-        if self.baseline is not None and budget.max_drop is not None:
-            least = round(self.baseline - float(budget.max_drop), 7)  # A drop of just max_drop must not fail by an ulp.
-            goals.append(Goal("metric", least, round(score(budget, build), 7), is_floor=True))
-        return tuple(goals)
-
-    def _passed(self) -> list[_Trial]:
+    def _passed(self) -> list[Trial]:
         return [trial for trial in self.trials if trial.fits and trial.keeps]
 
     def _rungs(self) -> list[Allocation]:

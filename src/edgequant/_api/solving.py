@@ -29,11 +29,7 @@ class Solution:
     build: Build
 
     def sensitivity(self) -> Sensitivity:
-        # The held-out runs come first, and may be too few: of a classifier's, only the uncertain ones tell anything.
-        runs: list[Any] = [run.inputs for run in self.observed.runs]
-        for chunk in self.observed.evidence.pool.fitted if self.observed.evidence else ():
-            runs += zip(*chunk, strict=True)
-        return estimate(self.fitted.module, self.simulation, runs, self.problem.seed)
+        return estimate(self.fitted.module, self.simulation, inputs_of_all(self.observed), self.problem.seed)
 
     def explained(self) -> Build:
         """The build, with the diagnosis in its report. Ranking the layers takes too long for the fast effort."""
@@ -44,6 +40,14 @@ class Solution:
             except Error as error:  # The files are sound without it.
                 build = with_report(build, replace(build.report, notes=(*build.report.notes, str(error))))
         return diagnosed(build, self.problem, self.observed, self.fitted, errors)
+
+
+def inputs_of_all(observed: Observed) -> list[Any]:
+    """The held-out runs, then fitted ones. The first may be too few: only a classifier's close calls tell anything."""
+    runs: list[Any] = [run.inputs for run in observed.runs]
+    for chunk in observed.evidence.pool.fitted if observed.evidence else ():
+        runs += zip(*chunk, strict=True)
+    return runs
 
 
 def solve(problem: Problem, observed: Observed, fitted: Fit | None = None) -> Solution:

@@ -1,4 +1,6 @@
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
@@ -55,13 +57,12 @@ def compile(
     as_json: options.Json = False,
 ) -> None:
     """Quantize a model, verify its file in the real runtime, and save the build."""
-    with working(as_json):
+    with working(as_json), _no_logging():
         from edgequant._api.build import manifest_of, with_manifest
         from edgequant._api.datafiles import find_files, inputs_of
         from edgequant._api.storage import check_destination
         from edgequant._targets import Precision, load_target
 
-        logging.getLogger("edgequant").addHandler(logging.NullHandler())  # The printed report has the warnings.
         # What is quick to check comes before the model, whose loading takes seconds.
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
         pixel_options = options.parse_pixels(mean, std, white, resize)
@@ -110,3 +111,14 @@ def compile(
         show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
     else:
         show(f"{build.report}\n\nSaved in {out}: {', '.join(manifest.files.values())}")
+
+
+@contextmanager
+def _no_logging() -> Iterator[None]:
+    """The report that is printed has the warnings."""
+    log = logging.getLogger("edgequant")
+    was_disabled, log.disabled = log.disabled, True
+    try:
+        yield
+    finally:
+        log.disabled = was_disabled

@@ -11,6 +11,7 @@ from .report import Layer, Report
 
 _COLLAPSED_DB, _COLLAPSED_AGREEMENT = 6.0, 0.6
 _LOW_DB, _GOOD_DB = 12.0, 40.0
+SIXTEEN_BITS = "or use 16 bits ('a16w8') if the target has them"
 _FEWEST_SAMPLES = 16
 _WORTH_NAMING = 0.1  # A layer's share of the error.
 
@@ -27,7 +28,7 @@ def accuracy_warnings(report: Report) -> Iterator[str]:
             yield (
                 f"The output {output.name!r} joins parts of very different range. The slice {part.where} is "
                 f"{part.times_smaller:,.0f} times smaller than the rest and keeps {part.sqnr_db:.1f} dB, though the "
-                f"whole has {output.sqnr_db:.1f} dB. Return the parts as separate outputs, or use 16 bits ('a16w8')."
+                f"whole has {output.sqnr_db:.1f} dB. Return the parts as separate outputs, {SIXTEEN_BITS}."
             )
 
 
@@ -37,15 +38,15 @@ def calibration_warnings(count: int, runs: Sequence[Run], names: Sequence[str]) 
     samples = count * max(len(array) if array.ndim > 1 else 1 for array in first)
     if samples < _FEWEST_SAMPLES:
         yield (
-            f"The calibration data is too little: {samples} sample{'s' * (samples != 1)}. Other inputs will be "
-            "clipped, and the figures here flatter the build. Pass about a hundred real samples."
+            f"The calibration data is too little: {samples} sample{'s' * (samples != 1)}. The build will fit "
+            "other inputs worse than the figures here say. Pass about a hundred real samples."
         )
     constant = [_is_constant([run.inputs[index] for run in runs]) for index in range(len(first))]
     for name, array, is_constant in zip(names, first, constant, strict=True):
         if is_constant and (array.dtype.kind == "f" or all(constant)):  # A mask may well be the same throughout.
             yield (
                 f"The calibration data for the input {name!r} is constant: it is the same in every sample that was "
-                "compared. Ranges fit those values alone, so pass real, varied samples."
+                "compared. The build fits those values alone, so pass real, varied samples."
             )
 
 

@@ -14,6 +14,7 @@ from .report import OutputQuality, SliceQuality
 _BEST_DB = 200.0  # Stands for no error at all: JSON has no infinity.
 # A slice is drowned if its values are so many times smaller than the rest's, and its SQNR is both poor and far lower.
 DROWNED_RATIO, DROWNED_DB, _DROWNED_GAP_DB = 16.0, 20.0, 12.0
+DEAD_RATIO = 1e6  # What is smaller still is a float's rounding, and no signal.
 # Joined parts lie in a few stretches of some length, with varied values. Channels that happen to be quiet do not.
 _MOST_STRETCHES, _LEAST_SHARE, _FEWEST_VALUES = 3, 0.1, 8
 
@@ -76,6 +77,8 @@ def _drowned(exact: np.ndarray, got: np.ndarray, whole_db: float) -> SliceQualit
         for start, stop in stretches[np.diff(stretches)[:, 0] >= _LEAST_SHARE * len(peaks)]:
             part = (*[slice(None)] * axis, slice(start, stop))
             decibels, peak = sqnr_db(exact[part], got[part]), peaks[start:stop].max()
+            if peak * DEAD_RATIO < peaks.max():
+                continue
             if decibels < min(DROWNED_DB, whole_db - _DROWNED_GAP_DB) and len(np.unique(exact[part])) >= _FEWEST_VALUES:
                 where = ", ".join([*":" * (axis - 1), f"{start}:{stop}"])
                 found.append(SliceQuality(f"[{where}]", decibels, float(peaks.max()) / float(peak)))

@@ -110,7 +110,7 @@ class Goal:
         return self.reached >= self.limit if self.is_floor else self.reached <= self.limit
 
     def __str__(self) -> str:
-        reached, limit = (f"{round(number, 4):,.10g}" for number in (self.reached, self.limit))
+        reached, limit = (f"{round(n, 2 if abs(n) > 10 else 4):,.12g}" for n in (self.reached, self.limit))
         return f"{self.name} {reached}, for at {'least' if self.is_floor else 'most'} {limit}"
 
 

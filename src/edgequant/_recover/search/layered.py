@@ -1,7 +1,7 @@
 """A selection that also has a precision for each layer, from a search or from a recipe."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from torch import fx
 
@@ -32,7 +32,8 @@ class Layered(Selection):
 
     @classmethod
     def over(cls, selection: Selection, layers: Mapping[str, Precision | None], why: str) -> "Layered":
-        return cls(**vars(selection) | {"layers": layers, "why": why})
+        base = {entry.name: getattr(selection, entry.name) for entry in fields(Selection)}
+        return cls(**base, layers=layers, why=why)
 
     def precisions(self) -> set[Precision]:
         return super().precisions() | set(filter(None, self.layers.values()))

@@ -4,7 +4,7 @@ A small error d in a tensor moves the outputs by J d. For a random direction v, 
 E[(g . d)^2] = |J d|^2, and one backward pass gives g for every tensor at once.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -40,11 +40,11 @@ def estimate(
     module: fx.GraphModule, simulation: fx.GraphModule, runs: Sequence[Sequence[Any]], seed: int
 ) -> Sensitivity:
     """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array or tensor an input."""
-    count = min(max(int(_WORK / _work(module.graph)), 1), _MOST_RUNS, 4 * len(runs))
+    count = min(affordable_runs(module.graph), 4 * len(runs))
     size = chunk_size(module.graph) if len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
     generator = torch.Generator().manual_seed(seed)
-    weights: dict[str, float] = Counter()  # type: ignore[assignment]
-    activations: dict[str, float] = Counter()  # type: ignore[assignment]
+    weights: dict[str, float] = defaultdict(float)
+    activations: dict[str, float] = defaultdict(float)
     with step("Ranking the layers", count) as advance, torch.inference_mode(False):
         for start in range(0, count, size):
             chunk = [runs[index % len(runs)] for index in range(start, min(start + size, count))]
@@ -59,7 +59,7 @@ def estimate(
     return Sensitivity(dict(weights), dict(activations))
 
 
-def _work(graph: fx.Graph) -> float:
+def affordable_runs(graph: fx.Graph) -> int:
     work = 1
     for node in graph.nodes:
         if is_float(node) and node.op != "get_attr":
@@ -68,7 +68,7 @@ def _work(graph: fx.Graph) -> float:
                 weight = call.weight.meta["val"]
                 each += weight.numel() // weight.shape[call.roles.channel_axis]
             work += int(node.meta["val"].numel() * each)
-    return work
+    return min(max(int(_WORK / work), 1), _MOST_RUNS)
 
 
 @torch.enable_grad()
