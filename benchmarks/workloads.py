@@ -8,6 +8,7 @@ The data folder is not part of the repository. It holds:
   "00.bias" and so on in layer order, and its int8 files, from github.com/mlcommons/tiny.
 - mlperf_tiny/kws_samples.npz: `features` and `labels` of 1,000 Speech Commands v2 samples, from
   github.com/eembc/energyrunner. The first 100 calibrate and the rest evaluate.
+- text/, as text.py describes it.
 """
 
 from collections.abc import Callable

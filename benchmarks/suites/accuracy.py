@@ -1,4 +1,4 @@
-"""Accuracy recovery at 8 bits, at 4 bits and within a budget, beside NNCF's `quantize_pt2e`.
+"""Accuracy recovery at 8 bits and at 4 bits, beside NNCF's `quantize_pt2e`.
 
 edgequant's figures are those of its TFLite files in LiteRT's default delegate, on all evaluation inputs. NNCF writes
 no such file: its figures are simulated in PyTorch, with histogram ranges and torchao's X86InductorQuantizer, which
@@ -16,7 +16,6 @@ from benchmarks.results import Row
 from benchmarks.runners import Runner
 
 WORKLOADS = ("kws", "vww", "resnet18", "efficientnet_lite0")
-BUDGETS = {"efficientnet_lite0": {"flash_kib": 2900, "cycles": 8_600_000}}
 
 
 def run(case: Case) -> Iterator[Row]:
@@ -27,17 +26,10 @@ def run(case: Case) -> Iterator[Row]:
 
     for effort in ("default", "best"):
         built = case.ours(NPU, effort=effort, precision="a8w4")
-        yield f"a8w4 in every layer, on {NPU}", {"Effort": effort} | _npu_figures(case, built)
-
-    if budget := BUDGETS.get(case.name):
-        limits = ", ".join(f"{name}={limit:,}" for name, limit in budget.items())
-        yield f"Within a budget, on {NPU}", {"Budget": limits} | _npu_figures(case, case.ours(NPU, budget=budget))
+        costs = measures.vela(manifest.file(built.folder, "tflite"))
+        yield f"a8w4 in every layer, on {NPU}", {"Effort": effort} | costs | _figures(case, built)
 
 
 def _figures(case: Case, built: Built) -> dict:
     outputs = Runner(built.folder, "tflite").over(case.workload.evaluation.inputs)
     return measures.accuracy(case.workload, outputs) | built.cost
-
-
-def _npu_figures(case: Case, built: Built) -> dict:
-    return measures.vela(manifest.file(built.folder, "tflite")) | _figures(case, built)

@@ -11,11 +11,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import edgequant as eq
-from benchmarks import manifest, measures
+from benchmarks import manifest, measures, text
 from benchmarks.case import Case
 from benchmarks.job import Job
 from benchmarks.results import Row
-from benchmarks.suites import language
 from benchmarks.tools.edgequant import late_imports
 from benchmarks.workloads import IMAGENET, photos
 
@@ -65,7 +64,7 @@ def run(case: Case) -> Iterator[Row]:
     columns |= {name: contents[name] for name in ("Float tensors", "TRANSPOSE", "XNNPACK partitions")}
     yield "Architectures", columns | {"CPU seconds": built.cost["CPU seconds"]}
     if case.name == "minilm_integer":
-        model, inputs = _minilm(case, language.EVALUATION)
+        model, inputs = _minilm(case, text.EVALUATION)
         with torch.no_grad():
             cosine = F.cosine_similarity(model(*inputs), eq.load(built.folder)(*inputs)).mean()
         yield f"MiniLM in integers, {TOKENS} tokens", {"Mean cosine to float": f"{cosine:.4f}"}
@@ -77,7 +76,7 @@ def build(job: Job, blocks: int | None = None) -> None:
     if blocks:
         model, data = nn.Sequential(*(_Block() for _ in range(blocks))).eval(), torch.randn(PHOTOS, 8, 16, 16)
     elif job.name == "minilm_integer":
-        (model, inputs), precision = _minilm(job, language.CALIBRATION), "a16w8"
+        (model, inputs), precision = _minilm(job, text.CALIBRATION), "a16w8"
         data = [inputs]
     else:
         data = photos(job.data / "imagenet/calibration", IMAGENET, SIZE, labelled=False).inputs[:PHOTOS]
@@ -109,8 +108,8 @@ def _with_statistics(model: nn.Module, images: torch.Tensor) -> nn.Module:
 
 
 def _minilm(place: Case | Job, half: int) -> tuple[nn.Module, tuple[torch.Tensor, torch.Tensor]]:
-    encoder, tokenizer = language._load(language.MINILM, "AutoModel")
-    sentences = language._sentences(place.data, half)
+    encoder, tokenizer = text.load(text.MINILM, "AutoModel")
+    sentences = text.sentences(place.data, half)
     tokens = tokenizer(sentences, padding="max_length", truncation=True, max_length=TOKENS, return_tensors="pt")
     return _MeanPooled(encoder).eval(), (tokens.input_ids, tokens.attention_mask)
 

@@ -31,6 +31,7 @@ def run(case: Case) -> Iterator[Row]:
     built = case.ours(NPU, effort="fast")
     cycles = json.loads((built.folder / "figures.json").read_text())["npu"]["cycles"]
     yield speed, {"Tool": "edgequant, fast", "Cycles": round(cycles)} | built.cost
+    yield speed, {"Tool": "edgequant, default"} | case.ours(NPU, effort="default").cost
     yield _placement("edgequant", NPU, built)
     yield _placement("edgequant", LARGER_NPU, case.ours(LARGER_NPU, effort="fast"))
 

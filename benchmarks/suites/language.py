@@ -1,15 +1,13 @@
-"""Transformers for `xnnpack`, with dynamic shapes, on the start of WikiText-2's test set (Merity et al.).
+"""Transformers for `xnnpack`, on the start of WikiText-2's test set (Merity et al.).
 
 The first half of the text calibrates and the second half evaluates. edgequant's figures are those of its `.pte` in
 ExecuTorch's runtime. torchao's round-to-nearest is simulated in PyTorch, with the same bits and groups in the same
-layers, the embedding among them. The data folder holds the text as text/wikitext2_test_head.txt.
+layers, the embedding among them. SmolLM2's file is for one length.
 """
 
 import json
 import math
-import re
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
@@ -17,36 +15,34 @@ from torch import nn
 from torch.export import Dim
 
 import edgequant as eq
-from benchmarks import manifest
+from benchmarks import manifest, text
 from benchmarks.case import Case
 from benchmarks.job import Job
 from benchmarks.results import Row
 from benchmarks.runners import Runner
+from benchmarks.text import CALIBRATION, EVALUATION, MINILM, SMOLLM2, WINDOW, WINDOWS
 from benchmarks.tools.edgequant import late_imports
 
-WORKLOADS = ("minilm", "smollm2")
-MINILM, SMOLLM2 = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+WORKLOADS = ("minilm", "smollm2-peers", "smollm2-fast", "smollm2-default")
 EFFORTS = ("fast", "default")
-CALIBRATION, EVALUATION = 0, 1
-SENTENCES, BATCH, LENGTHS = 64, 4, (8, 16, 32, 64, 128)
-WINDOWS, WINDOW, GROUP = 16, 256, 32
+BATCH, LENGTHS = 4, (8, 16, 32, 64, 128)
+GROUP = 32
 
 
 def run(case: Case) -> Iterator[Row]:
-    return {"minilm": _minilm, "smollm2": _smollm2}[case.name](case)
+    return _minilm(case) if case.name == "minilm" else _smollm2(case)
 
 
 def build(job: Job, effort: str) -> None:
     if job.name == "minilm":
-        model, tokenizer = _load(MINILM, "AutoModel")
-        batches = _batches(tokenizer, _sentences(job.data, CALIBRATION), max_length=max(LENGTHS), padding=True)
+        model, tokenizer = text.load(MINILM, "AutoModel")
+        batches = _batches(tokenizer, text.sentences(job.data, CALIBRATION), max_length=max(LENGTHS), padding=True)
         axes = {0: Dim("batch", max=BATCH), 1: Dim("length", max=max(LENGTHS))}
         options = {"precision": "dynamic", "dynamic_shapes": dict.fromkeys(batches[0], axes)}
     else:
-        model, tokenizer = _load(SMOLLM2, "AutoModelForCausalLM")
-        batches = [{"input_ids": window} for window in _windows(tokenizer, job.data, CALIBRATION)]
-        shapes = {"input_ids": {1: Dim("length", max=WINDOW)}}
-        options = {"precision": "8da4w", "group_size": GROUP, "dynamic_shapes": shapes}
+        model, tokenizer = text.load(SMOLLM2, "AutoModelForCausalLM")
+        batches = [{"input_ids": window} for window in text.windows(tokenizer, job.data, CALIBRATION)]
+        options = {"precision": "8da4w", "group_size": GROUP}
     with job.measured(*late_imports("xnnpack")):
         result = eq.compile(model, batches, "xnnpack", effort=effort, **options)
         result.save(job.folder)
@@ -67,8 +63,8 @@ def _built(case: Case, effort: str) -> tuple[Callable[..., torch.Tensor], dict]:
 
 @torch.no_grad()
 def _minilm(case: Case) -> Iterator[Row]:
-    model, tokenizer = _load(MINILM, "AutoModel")
-    sentences = _sentences(case.data, EVALUATION)
+    model, tokenizer = text.load(MINILM, "AutoModel")
+    sentences = text.sentences(case.data, EVALUATION)
     inputs = {length: _batches(tokenizer, sentences, max_length=length, padding="max_length") for length in LENGTHS}
 
     def embeddings(states: Callable[..., torch.Tensor], length: int) -> torch.Tensor:
@@ -85,8 +81,8 @@ def _minilm(case: Case) -> Iterator[Row]:
 
 @torch.no_grad()
 def _smollm2(case: Case) -> Iterator[Row]:
-    model, tokenizer = _load(SMOLLM2, "AutoModelForCausalLM")
-    windows = _windows(tokenizer, case.data, EVALUATION)
+    model, tokenizer = text.load(SMOLLM2, "AutoModelForCausalLM")
+    windows = text.windows(tokenizer, case.data, EVALUATION)
     title = f"SmolLM2-135M, 8da4w: perplexity on {WINDOWS} windows of {WINDOW} tokens"
 
     def perplexity(logits: Callable[..., torch.Tensor]) -> dict:
@@ -96,13 +92,14 @@ def _smollm2(case: Case) -> Iterator[Row]:
     def in_pytorch(input_ids: torch.Tensor) -> torch.Tensor:
         return model(input_ids, use_cache=False).logits
 
+    if (effort := case.name.partition("-")[2]) in EFFORTS:
+        logits, cost = _built(case, effort)
+        yield title, {"Tool": f"edgequant, {effort}"} | perplexity(logits) | cost
+        return
     size = {"File MiB": sum(parameter.nbytes for parameter in model.parameters()) / 2**20}
     yield title, {"Tool": "float32 (the weights' size)"} | perplexity(in_pytorch) | size
     _round_to_nearest(model)
     yield title, {"Tool": "torchao, round-to-nearest"} | perplexity(in_pytorch)
-    for effort in EFFORTS:
-        logits, cost = _built(case, effort)
-        yield title, {"Tool": f"edgequant, {effort}"} | perplexity(logits) | cost
 
 
 def _round_to_nearest(model: nn.Module) -> None:
@@ -114,33 +111,7 @@ def _round_to_nearest(model: nn.Module) -> None:
     quantize_(model, IntxWeightOnlyConfig(torch.int4, PerGroup(GROUP)), lambda part, _: isinstance(part, nn.Embedding))
 
 
-def _load(name: str, kind: str) -> tuple[nn.Module, Callable]:
-    import transformers
-
-    model = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32)
-    return model.eval(), transformers.AutoTokenizer.from_pretrained(name)
-
-
-def _half(data: Path, which: int) -> str:
-    lines = (data / "text/wikitext2_test_head.txt").read_text().splitlines(keepends=True)
-    middle = len(lines) // 2
-    return "".join((lines[:middle], lines[middle:])[which])
-
-
-def _sentences(data: Path, which: int) -> list[str]:
-    """Spread evenly over the half. Headings and fragments are left out."""
-    sentences = [s.strip() for s in re.split(r"(?<= \.) |\n", _half(data, which)) if len(s) > 40 and "= " not in s]
-    return sentences[:: len(sentences) // SENTENCES][:SENTENCES]
-
-
 def _batches(tokenizer: Callable, sentences: list[str], **options: object) -> list[dict]:
     groups = (sentences[start : start + BATCH] for start in range(0, len(sentences), BATCH))
     options |= {"truncation": True, "return_token_type_ids": False, "return_tensors": "pt"}
     return [dict(tokenizer(group, **options)) for group in groups]
-
-
-def _windows(tokenizer: Callable, data: Path, which: int) -> list[torch.Tensor]:
-    """Spread evenly over the half, each as a batch of one."""
-    tokens = tokenizer(_half(data, which), return_tensors="pt", verbose=False).input_ids
-    windows = tokens.split(WINDOW, 1)[:-1]
-    return list(windows[:: len(windows) // WINDOWS][:WINDOWS])

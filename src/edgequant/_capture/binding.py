@@ -210,4 +210,5 @@ def _examples(arguments: Arguments, arrange: Arrange) -> Iterator[Arguments]:
     if len({tensor.shape[:1] for tensor in tensors_of(arguments)}) == 1 and tensors_of(arguments)[0].ndim > 1:
         ways.insert(0, lambda tensor: tensor[:1])
     for way in ways:
-        yield _float32(pytree.tree_map_only(torch.Tensor, lambda t, way=way: way(t).contiguous(), arguments))
+        taken = pytree.tree_map_only(torch.Tensor, way, arguments)
+        yield _float32(pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, taken))

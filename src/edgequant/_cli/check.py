@@ -17,7 +17,7 @@ def check(
     model: options.Model,
     target: options.Target = "litert",
     input_shape: options.InputShapes = None,
-    precision: options.Precision = "a8w8",
+    precision: Annotated[str, typer.Option(help="As for compile.")] = "a8w8",
     override: options.Overrides = None,
     io: Annotated[str | None, typer.Option(metavar="integer|uint8|float", help="As for compile.")] = None,
     layout: Annotated[str, typer.Option(metavar="auto|model", help="As for compile.")] = "auto",
@@ -34,9 +34,8 @@ def check(
 
         from edgequant._api.check import check as place
 
-        settings = {"precision": precision, "io": io, "layout": layout}
-        examples = _examples(model, loaded, shapes)
-        placement = place(loaded.model, examples, target, overrides=with_classes(overrides, loaded.model), **settings)
+        examples, selected = _examples(model, loaded, shapes), with_classes(overrides, loaded.model)
+        placement = place(loaded.model, examples, target, precision=precision, overrides=selected, io=io, layout=layout)
     if as_json:
         counts = {place: sum(entry.place == place for entry in placement) for place in ("npu", "cpu")}
         show_json({"target": chosen.name, "precision": precision, **counts, "placement": list(map(asdict, placement))})

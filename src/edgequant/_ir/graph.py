@@ -66,7 +66,9 @@ class Tensor:
     @property
     def scales(self) -> np.ndarray:
         """Each channel's scale, or the one scale as an array."""
-        return self.qparams.scales if isinstance(self.qparams, ChannelQParams) else np.float32([self.q.scale])
+        if isinstance(self.qparams, ChannelQParams):
+            return self.qparams.scales
+        return np.array([self.q.scale], np.float32)
 
     @property
     def values(self) -> np.ndarray:

@@ -138,7 +138,9 @@ class _Emitter:
 
 
 def _reordered(attrs: dict[str, Any], order: Order) -> dict[str, Any]:
-    changes = {name: tuple(attrs[name][axis] for axis in order) for name in ("ranges", "widths") if name in attrs}
+    changes: dict[str, Any] = {
+        name: tuple(attrs[name][axis] for axis in order) for name in ("ranges", "widths") if name in attrs
+    }
     if "axes" in attrs:
         changes["axes"] = tuple(sorted(map(order.index, attrs["axes"])))
     return attrs | changes | ({"axis": order.index(attrs["axis"])} if "axis" in attrs else {})

@@ -65,7 +65,8 @@ def _merged_attrs(node: Node, runs: Runs, output: Tensor) -> dict:
 
 
 def _transpose(builder: Builder, node: Node) -> Tensor | None:
-    x, runs = node.inputs[0], []
+    x = node.inputs[0]
+    runs: list[list[int]] = []
     real = [axis for axis, size in enumerate(x.shape) if size != 1]
     for axis in (axis for axis in node.attrs["permutation"] if axis in real):
         if runs and real.index(axis) == real.index(runs[-1][-1]) + 1:

@@ -14,7 +14,7 @@ aten: Any = torch.ops.aten
 
 
 def _two_tensors(node: fx.Node) -> bool:
-    return isinstance(node.args[1], fx.Node) and node.kwargs.get("alpha", 1) == 1
+    return isinstance(node.args[1], fx.Node) and bool(node.kwargs.get("alpha", 1) == 1)
 
 
 for _name in ("add", "sub", "mul"):
@@ -38,12 +38,13 @@ def _softmax(node: fx.Node, x: Any, axis: int, *_: Any) -> Attrs:
 def clamp_bounds(node: fx.Node) -> tuple[Any, Any]:
     """The bounds of any spelling of a clamp."""
     given = arguments(node)[1:]
-    low, high = {
+    partial_spellings: dict[Any, list[Any]] = {
         aten.relu.default: [0, None],
         aten.relu6.default: [0, 6],
         aten.clamp_min.default: [*given, None],
         aten.clamp_max.default: [None, *given],
-    }.get(node.target, given)
+    }
+    low, high = partial_spellings.get(node.target, given)
     return -math.inf if low is None else low, math.inf if high is None else high
 
 

@@ -61,6 +61,7 @@ class _Writer:
         weight, x = self.parameters.weights[step.node], self._read(step.call.inputs[0], None)
         values = weight.values.movedim(step.call.roles.channel_axis, 0).contiguous()
         rows = self._dequantized(step.call.weight, values, weight.scales, 0, step.precision.weight_limits)
+        arguments: list[fx.Node | None]
         if step.operator == "embedding":
             target, arguments = aten.embedding.default, [rows, x]
         else:

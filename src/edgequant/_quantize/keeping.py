@@ -34,7 +34,7 @@ def keep_for(target: Target, selection: Selection | None = None) -> Callable[[fx
         if not runs_float(target) or name in _ALWAYS_REWRITTEN:
             return False
         precision = selection.choose(node)[0] if selection else None
-        if precision is None or precision.dynamic or name in target.keeps_whole or not _gives_floats(node):
+        if precision is None or precision.dynamic or name in target.keeps_whole or not gives_floats(node):
             return True
         rule = decomposition_of(node, training=False) if hasattr(node.target, "_schema") else None
         if rule is None:
@@ -55,7 +55,7 @@ def _values(node: fx.Node) -> list[Any]:
     return pytree.tree_leaves(node.meta.get("val"))
 
 
-def _gives_floats(node: fx.Node) -> bool:
+def gives_floats(node: fx.Node) -> bool:
     return any(isinstance(value, torch.Tensor) and value.is_floating_point() for value in _values(node))
 
 

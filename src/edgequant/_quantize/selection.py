@@ -107,4 +107,5 @@ def _is_a(name: str, kind: type) -> bool:
     """Export records classes by name, so subclasses are matched by theirs."""
     if kind is nn.Module:
         return bool(name)
-    return name == _qualified(kind) or any(_is_a(name, subclass) for subclass in kind.__subclasses__())
+    subclasses: list[type] = kind.__subclasses__()
+    return name == _qualified(kind) or any(_is_a(name, subclass) for subclass in subclasses)

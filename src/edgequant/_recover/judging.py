@@ -23,7 +23,7 @@ def answers(
 ) -> Answers:
     """The outputs, with scores in place of a final softmax or the like, whose error one close call would decide."""
     nodes, inputs = varying(module.graph), module.graph.find_nodes(op="placeholder")
-    judged = [_scores(node) for node in module.graph.output_node().args[0] if node in nodes]  # type: ignore[union-attr]
+    judged = [_scores(node) for node in module.graph.output_node().all_input_nodes if node in nodes]
     judged = [(node, axis) for node, axis in judged if is_float(node)]
     simulator = Simulator(plan, parameters.activations, parameters.weights, device)
     found = []

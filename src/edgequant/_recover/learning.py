@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import torch
 from torch import fx
@@ -26,7 +27,7 @@ def blocks(nodes: Sequence[fx.Node], plan: Plan) -> list[list[fx.Node]]:
     weighted = {step.node for step in plan.weighted()}
     found: list[list[fx.Node]] = [[]]
     live: set[fx.Node] = set()
-    for node, following in zip(nodes, nodes[1:], strict=False):
+    for node, following in pairwise(nodes):
         found[-1].append(node)
         live = {other for other in (*live, node) if last_use.get(other, node) is not node}
         layers = len(weighted.intersection(found[-1]))

@@ -208,7 +208,7 @@ class Sweep:
                 bias = constant_value(step.call.bias) if step.call.bias else None
                 self.weights[step.node] = replace(fitted.weight, bias=bias) if fitted and helps else self._nearest(step)
                 # The bias must still fit at its input's scale.
-                self.open.discard(self.plan.edges.get((step.call.inputs[0], step.node)))  # type: ignore[arg-type]
+                self.open.discard(self.plan.edges.get((step.call.inputs[0], step.node)))
 
 
 def _families(plan: Plan) -> list[list[Step]]:

@@ -39,7 +39,7 @@ def require_formats(target: Target) -> None:
             f"Target {target.name}: the runtime {target.runtime!r} runs none of its formats, {list(target.formats)}. "
             f"The runtimes are {', '.join(f'{name} for {file}' for name, file in _RUNS_ON.items() if name)}."
         )
-    for name in (*target.formats, target.runtime):
+    for name in (*target.formats, target.runtime or ""):
         if name in _NEEDS:
             python_command(_NEEDS[name][1], extra=_NEEDS[name][0], purpose=f"Target {target.name}")
 

@@ -32,10 +32,10 @@ def add(job: Job, draft: Draft) -> None:
         for operator, output, why in result.cpu_operators
         for node in [nodes.get(output)]
     )
-    costs = result.cycles, result.inference_seconds * 1000, result.sram_kib, result.flash_kib
+    costs = result.inference_seconds * 1000, result.sram_kib, result.flash_kib
     system = settings.accelerator, settings.system_config, settings.memory_mode
     draft.update(
-        npu=Npu(*system, *costs, result.npu_operators, listed),
+        npu=Npu(*system, result.cycles, *costs, result.npu_operators, listed),
         placement=placements(graph, on_cpu),
         layer_costs=_layer_costs(nodes, result.layers),
     )

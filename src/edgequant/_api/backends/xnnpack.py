@@ -22,7 +22,7 @@ def add(job: Job, draft: Draft) -> None:
     with step("Writing the ExecuTorch program"):
         module = editable(job.simulation)
         look_up_integers(module.graph)
-        in_float = prepare(module)
+        in_float = prepare(module.graph)
         interface = interface_of(job, module.graph)
         program = delegate(module, interface)
     add_program(draft, program, interface, in_float)

@@ -32,7 +32,7 @@ def _unlike(node: fx.Node) -> bool:
     a, b = node.args[1:3] if node.target.overloadpacket is aten.where else node.args[:2]  # type: ignore[union-attr]
     if not (isinstance(a, fx.Node) and isinstance(b, fx.Node)):
         return True
-    return dtype_of(a) != dtype_of(b) or node.kwargs.get("alpha", 1) != 1
+    return dtype_of(a) != dtype_of(b) or bool(node.kwargs.get("alpha", 1) != 1)
 
 
 def _unlike_or_masks(node: fx.Node) -> bool:

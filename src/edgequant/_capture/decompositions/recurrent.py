@@ -71,7 +71,7 @@ def _layers(name: str, x: Tensor, states: Any, parameters: list[Tensor], *option
             state = [part[index] for part in (states if name == "lstm" else [states])]
             for t in range(x.shape[time])[:: -1 if index % directions else 1]:
                 state = _step(name, projected.select(time, t), state, w_state, b_state)
-                state[0] = results[t] = F.linear(state[0], *projection) if projection else state[0]  # type: ignore[arg-type]
+                state[0] = results[t] = F.linear(state[0], *projection) if projection else state[0]
             sequences.append(torch.stack([results[t] for t in sorted(results)], time))
             finals.append(state)
         x = torch.cat(sequences, -1)

@@ -16,7 +16,7 @@ from edgequant._ops import Call, Unsupported, arguments, is_constant, is_float, 
 from edgequant._ops.windows import per_axis
 from edgequant._quantize.keeping import operator_name
 
-from .clusters import Cluster, arguments_of, cluster_of, insert, parameters_of, replace, store
+from .clusters import Cluster, arguments_of, cluster_of, computing_floats, insert, parameters_of, replace, store
 from .program import Finding, module_of
 
 aten: Any = torch.ops.aten
@@ -30,15 +30,7 @@ def fuse(graph: fx.Graph) -> list[Finding]:
     with needs_extra("executorch", "Target cadence"):
         import executorch.backends.cadence.aot.ops_registrations  # noqa: F401
     in_float = []
-    for node in list(graph.nodes):
-        if (
-            node.op != "call_function"
-            or node._erased
-            or not is_float(node)
-            or is_quantization(node)
-            or is_constant(node)
-        ):
-            continue
+    for node in computing_floats(graph):
         call = read(node)
         name = call.op.name if call else operator_name(node)
         try:

@@ -73,11 +73,9 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, x_zero: int, weight_zero: i
 
 def _conv(x: Tensor, weight: Tensor, bias: Tensor, *settings: Any) -> Tensor:
     """It takes its factor from the two float scales, and ignores the multiplier."""
-    stride, padding, dilation, groups, x_zero, weight_zero, bias_scale, scale, zero_point, *_ = settings
+    *geometry, x_zero, weight_zero, bias_scale, scale, zero_point, _, _ = settings
     convolve = F.conv1d if x.ndim == 3 else F.conv2d
-    sums = convolve(
-        _centred(x, x_zero), _centred(weight, weight_zero), bias.double(), stride, padding, dilation, groups
-    )
+    sums = convolve(_centred(x, x_zero), _centred(weight, weight_zero), bias.double(), *geometry)
     return _round(sums.float() * bias_scale, 1 / scale, zero_point)
 
 

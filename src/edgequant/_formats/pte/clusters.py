@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import getitem
 from typing import Any
 
 import torch
 from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
+from edgequant._capture.canonical import is_quantization
 from edgequant._capture.editing import inherited, sole_user
 from edgequant._numerics import QParams
 from edgequant._ops import Call, is_constant, is_float, read
+from edgequant._quantize.keeping import gives_floats
 from edgequant._quantize.qdq import parse
 
 aten: Any = torch.ops.aten
@@ -45,6 +48,12 @@ def editable(source: fx.GraphModule) -> fx.GraphModule:
         elif call and "clamp" in (call.op.name, call.op.kind):
             _settle(call)
     return module
+
+
+def computing_floats(graph: fx.Graph) -> list[fx.Node]:
+    """The operators that are either the middle of a cluster or run in float."""
+    calls = (node for node in graph.nodes if node.op == "call_function" and not is_quantization(node))
+    return [node for node in calls if gives_floats(node) and not is_constant(node) and node.target is not getitem]
 
 
 def parameters_of(node: Any, *, quantizes: bool) -> QParams | None:

@@ -145,11 +145,12 @@ _ON_REAL: dict[str, Callable[..., Value]] = {
     "mean": _reduction(torch.mean),
     "sum": _reduction(torch.sum),
 }
-_ON_STORED: dict[str, Callable[..., Value]] = {
-    **{
-        kind: _plain(getattr(torch, kind))
-        for kind in ("maximum", "minimum", "logical_and", "logical_or", "logical_not")
-    },
+_ON_STORED: dict[str, Callable[..., Any]] = {
+    "maximum": _plain(torch.maximum),
+    "minimum": _plain(torch.minimum),
+    "logical_and": _plain(torch.logical_and),
+    "logical_or": _plain(torch.logical_or),
+    "logical_not": _plain(torch.logical_not),
     "reduce_max": _reduction(torch.amax),
     "reduce_min": _reduction(torch.amin),
     "argmax": lambda node, x: x.argmax(node.attrs["axes"][0], keepdim=True).to(torch.int32),

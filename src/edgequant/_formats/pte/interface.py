@@ -48,7 +48,8 @@ def set_interface(
 
     `seen` are the inputs of some runs, which bound the sizes that the user left unbounded.
     """
-    inputs, results = graph.find_nodes(op="placeholder"), list(graph.output_node().args[0])  # type: ignore[arg-type]
+    inputs = graph.find_nodes(op="placeholder")
+    results: list[fx.Node] = list(graph.output_node().args[0])  # type: ignore[arg-type]
     values = [node.meta["val"] for node in inputs], [node.meta["val"] for node in results]
     chosen: tuple[list[QParams | None], ...] = (
         [None if io == "float" else _take_integers(node, io) for node in inputs],
@@ -120,7 +121,8 @@ def _described(q: QParams) -> dict[str, float | int]:
 
 
 def _symbolic(value: torch.Tensor) -> dict[int, Any]:
-    sizes = ((axis, size.node) for axis, size in enumerate(value.shape) if isinstance(size, torch.SymInt))
+    shape: Sequence[Any] = value.shape
+    sizes = ((axis, size.node) for axis, size in enumerate(shape) if isinstance(size, torch.SymInt))
     return {axis: size for axis, size in sizes if size.expr.free_symbols}
 
 
@@ -131,15 +133,17 @@ def _shape(value: torch.Tensor, sizes: dict[Any, int]) -> tuple[Any, ...]:
         known = size.expr.subs(sizes)
         return size.hint if known.free_symbols else int(known)
 
-    return tuple(number(size.node) if isinstance(size, torch.SymInt) else size for size in value.shape)
+    shape: Sequence[Any] = value.shape
+    return tuple(number(size.node) if isinstance(size, torch.SymInt) else size for size in shape)
 
 
 def _port(sizes: dict[Any, int], name: str, value: torch.Tensor, q: QParams | None) -> PortSpec:
     shape = _shape(value, sizes)
     if None in shape:
         raise Error(f"The shape of {name!r} depends on the input's values. Return a tensor of a fixed size and a mask.")
-    stored = (q.dtype, q.scale, q.zero_point) if q else (str(value.dtype).removeprefix("torch."), None, None)
-    return PortSpec(name, shape, tuple(range(len(shape))), shape, *stored, tuple(_symbolic(value)))
+    dtype = q.dtype if q else str(value.dtype).removeprefix("torch.")
+    scale, zero_point = (q.scale, q.zero_point) if q else (None, None)
+    return PortSpec(name, shape, tuple(range(len(shape))), shape, dtype, scale, zero_point, tuple(_symbolic(value)))
 
 
 def _bounds(

@@ -9,11 +9,11 @@ from torch import fx
 from edgequant._capture import FLOAT, constant_value
 from edgequant._capture.canonical import is_quantization
 from edgequant._capture.editing import sole_user
-from edgequant._ops import Call, Range, is_constant, is_float, read, shape_of
+from edgequant._ops import Call, Range, is_constant, read, shape_of
 from edgequant._quantize.keeping import operator_name
 from edgequant._quantize.qdq import parse
 
-from .clusters import Cluster, cluster_of, insert, numbers, rounded, store
+from .clusters import Cluster, cluster_of, computing_floats, insert, numbers, rounded, store
 from .program import Finding, module_of
 
 aten: Any = torch.ops.aten
@@ -28,12 +28,10 @@ _RATIOS = {"weighted": (-32, 8), "add": (-10, 8), "sub": (-10, 8), "mul": (-16, 
 _PADDED = "edgequant_padded"  # On a convolution: the padding that it is to read directly.
 
 
-def prepare(module: fx.GraphModule) -> list[Finding]:
+def prepare(graph: fx.Graph) -> list[Finding]:
     """Rewrite the graph, and return what it runs in float."""
-    graph, in_float = module.graph, []
-    for node in list(graph.nodes):
-        if node.op != "call_function" or not is_float(node) or is_quantization(node) or is_constant(node):
-            continue
+    in_float = []
+    for node in computing_floats(graph):
         call = read(node)
         if reason := _prepare(node, call):
             in_float.append(Finding(call.op.name if call else operator_name(node), module_of(node), reason))

@@ -103,7 +103,7 @@ def _settle(module: fx.GraphModule, view: View, plan: Plan) -> None:
             tap.settled = torch.tensor([q.scale]), torch.tensor([q.zero_point])
     for step in plan.weighted():
         assert step.call and step.call.weight
-        weight, bias = constant_value(step.call.weight), step.call.bias and constant_value(step.call.bias)
+        weight, bias = constant_value(step.call.weight), constant_value(step.call.bias) if step.call.bias else None
         for tap in taps_among(view.operands(step.call.weight, step.node)):
             _observe_afresh(tap, weight)
             scales, zeros = tap.calculate_qparams()
