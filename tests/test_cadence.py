@@ -96,7 +96,7 @@ def test_a_wrong_argument_is_an_error(monkeypatch):
 def test_a_graph_with_a_scale_for_each_channel_is_lowered_in_float_and_says_so():
     x, quantizer = uniform(2, 8), eq.XNNPACKQuantizer()
     quantizer.set_global(eq.get_symmetric_quantization_config(is_per_channel=True))
-    prepared = eq.prepare(nn.Sequential(nn.Linear(8, 4)).eval(), quantizer, (x,))
+    prepared = eq.prepare(eq.trace(nn.Sequential(nn.Linear(8, 4)).eval(), (x,)), quantizer)
     prepared(x)
     (line,) = eq.lower(eq.convert(prepared), x, "cadence").report.float_operators
     assert "one scale for the whole tensor" in line

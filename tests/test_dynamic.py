@@ -66,8 +66,15 @@ def test_one_file_takes_every_batch_and_length(tagger):
     model, build = tagger
     for ids in (tokens(1, 1), tokens(3, 9), tokens(2, 4)):
         assert decibels(model(ids), build(ids)) > 10
-    assert build.report.checks[0].sqnr_db > 60
     assert any("Axis 1 of ids was given no bound" in note for note in build.report.notes)
+
+
+@pytest.mark.parametrize("precision", ["dynamic", "8da4w"])
+def test_the_runtime_computes_what_the_simulation_does(precision):
+    """On one layer with real-valued inputs. An embedding's rows fall on ties, which may round either way."""
+    torch.manual_seed(0)
+    build = eq.compile(nn.Linear(64, 8), torch.randn(8, 9, 64), "xnnpack", precision=precision, effort="fast")
+    assert build.report.checks[0].sqnr_db > 100
 
 
 def test_the_manifest_has_the_examples_shapes(tagger, tmp_path):

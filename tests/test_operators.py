@@ -16,6 +16,8 @@ CASES = [(*setting, family) for setting in SETTINGS for family in FAMILIES]
 CASES += [(target, "a8w4", "convolutions") for target in ("litert", "tosa", "ethos-u65-256")]
 # What a row's floor moves by. Each weight bit is worth 6 dB; 16-bit activations leave only the weights' error.
 ALLOWANCE = {"a8w8": 0, "a16w8": 4, "a8w4": -19}
+# Neutron has no 16 bits for a norm's inside, where faint tokens are rounded twice more at the loudest one's step.
+INT8_INSIDE = {("neutron", "layer_norm_uneven_tokens"): -2}
 
 
 class Family(nn.Module):
@@ -47,4 +49,5 @@ def test_rows_match_torch(target, precision, family):
     build = eq.compile(model, samples, target, example_inputs=samples[0], precision=precision, effort="fast")
     assert build.report.checks and not build.report.float_operators
     reached = zip(owners, sqnr(model, build, samples[-8:]), strict=True)
-    assert {name: db for name, db in reached if db < FAMILIES[family][name].floor + ALLOWANCE[precision]} == {}
+    floors = {name: row.floor + INT8_INSIDE.get((target, name), 0) for name, row in FAMILIES[family].items()}
+    assert {name: db for name, db in reached if db < floors[name] + ALLOWANCE[precision]} == {}

@@ -134,7 +134,7 @@ def test_the_child_and_its_files_go_with_the_runner():
     n.linear(n.x(1, 3), 2)
     run = open_tosa(write(n.graph(), INT))
     run(inputs(n))
-    child, folder = run._child, run._folder
+    child, folder = run._child, run.folder
     del run
     gc.collect()
     assert child.returncode is not None

@@ -96,8 +96,8 @@ def test_what_stays_float_is_listed_with_its_reason():
     assert "layer_norm in norm: XNNPACK has no such operator" in portable
 
 
-def test_a_ratio_that_xnnpack_refuses_would_not_load(monkeypatch):
-    """So the check above is needed, and a file that does not load is no build."""
+def test_a_ratio_beyond_xnnpacks_limits_would_not_work(monkeypatch):
+    """So the check above is needed, and such a file is no build."""
     monkeypatch.setattr("edgequant._formats.pte.xnnpack._RATIOS", {})
     quantized = torch.ops.quantized_decomposed
 
@@ -106,7 +106,7 @@ def test_a_ratio_that_xnnpack_refuses_would_not_load(monkeypatch):
         return quantized.dequantize_per_tensor(quantized.quantize_per_tensor(x, *settings), *settings)
 
     model = Net(lambda _, x, y: rounded(rounded(x, 1e-2) + rounded(y, 1e-2), 1e-9))
-    with pytest.raises(eq.Error, match=r"ExecuTorch (does not load|failed to run)"):
+    with pytest.raises(eq.Error, match=r"ExecuTorch (does not load|failed to run|disagrees)"):
         eq.lower(model, (uniform(1, 4), uniform(1, 4)), "xnnpack")
 
 

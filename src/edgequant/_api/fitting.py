@@ -40,10 +40,11 @@ def observe(problem: Problem, samples: Samples) -> Observed:
     any_shape = problem.dynamic_shapes is not None
     size = 1 if any_shape else chunk_size(module.graph)
     collector = None if problem.effort == "fast" else Collector(module.graph, problem.seed)
+    masks = [index for index, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in ranges.fills]
     seen: list[Run] = []
     held_out: list[Run] = []
     with step("Calibrating", samples.total) as advance:
-        for inputs in samples.stream(size, problem.captured.input_names, any_shape=any_shape):
+        for inputs in samples.stream(size, problem.captured.input_names, any_shape=any_shape, masks=masks):
             runs = range(len(inputs[0]))
             fitted = collector.begin(len(runs)) if collector else [True] * len(runs)
             outputs = ranges.observe([t.to(problem.device) for t in inputs], collector.visit if collector else None)

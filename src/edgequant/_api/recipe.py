@@ -94,7 +94,8 @@ def _checked(given: _Fields, path: Path, target: Target) -> Recipe:
 
 def _class_named(name: str) -> type:
     """Among the classes that are defined already: a recipe imports nothing."""
-    classes = {_qualified(kind): kind for kind in _subclasses(nn.Module)}
+    # Libraries make subclasses that take their parent's name, and a parent is met first.
+    classes = {_qualified(kind): kind for kind in reversed(list(_subclasses(nn.Module)))}
     if name not in classes:
         raise Error(f"[types] has {name!r}, which is no module class that is defined here.{suggest(name, classes)}")
     return classes[name]

@@ -120,6 +120,8 @@ def _decompose(node: Any, target: Target | None, precision: Precision | None, tr
     except Unsupported as reason:
         node.meta[REFUSED] = str(reason)
         return []
+    if any(map(mutates, parts)):  # Some of torch's own definitions work in place.
+        remove_mutation(node.graph)
     for part in parts:
         part.meta[COMPOSITE] = name
         if rule.wide:

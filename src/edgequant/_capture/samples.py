@@ -1,7 +1,7 @@
 """Calibration data in any of its forms, as a stream of runs in the shapes to deploy."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -45,8 +45,13 @@ class Samples:
         assert failure
         raise failure
 
-    def stream(self, size: int, names: Iterable[str], *, any_shape: bool = False) -> Iterator[Runs]:
-        """At most `size` runs at a time. With `any_shape`, for dynamic shapes, each run keeps its own shape."""
+    def stream(
+        self, size: int, names: Iterable[str], *, any_shape: bool = False, masks: Container[int] = ()
+    ) -> Iterator[Runs]:
+        """At most `size` runs at a time. With `any_shape`, for dynamic shapes, each run keeps its own shape.
+
+        The inputs at the positions `masks` may hold infinity.
+        """
         examples, names = self.binding.tensors, list(names)
         if any_shape:
             chunks: Iterator[Runs] = (
@@ -58,8 +63,8 @@ class Samples:
             )
         for chunk in chunks:
             chunk = tuple(_as_type(t, e.dtype, name) for t, e, name in zip(chunk, examples, names, strict=True))
-            for tensor, name in zip(chunk, names, strict=True):
-                _require_finite(tensor, name, self.count)
+            for index, (tensor, name) in enumerate(zip(chunk, names, strict=True)):
+                _require_finite(tensor.clamp(-1, 1) if index in masks else tensor, name, self.count)
             self.count += len(chunk[0])
             yield chunk
 

@@ -82,7 +82,10 @@ _FLAT_BEYOND = {
     "silu": (-12.0, math.inf),
     "mish": (-12.0, math.inf),
 }
-_FUNCTIONS = "abs elu celu selu softplus log_sigmoid exp expm1 log log1p log2 log10 sqrt rsqrt reciprocal sin cos atan"
+_FUNCTIONS = (
+    "abs elu celu selu softplus log_sigmoid exp exp2 expm1 log log1p log2 log10 logit sqrt rsqrt reciprocal "
+    "sin cos tan asin acos atan sinh cosh asinh atanh"
+)
 for _name in (*_FLAT_BEYOND, *_FUNCTIONS.split()):
     Op(_name, flat_beyond=_FLAT_BEYOND.get(_name)).spelled(getattr(aten, _name).default, when=is_float)(_function)
 Op("leaky_relu", commutes=True).spelled(aten.leaky_relu.default)(_function)

@@ -10,6 +10,7 @@ from edgequant._capture import constant_value, run_stacked
 from edgequant._errors import Error
 from edgequant._ops import is_constant, is_float, source_line
 
+from .fills import harmless_fills, without_fills
 from .plan import Group, Interval, Plan
 
 # Activations of about this many values at a time stay in the processor's cache.
@@ -37,6 +38,7 @@ class Ranges:
     def __init__(self, module: fx.GraphModule, plan: Plan, observed: Mapping[fx.Node, Interval] | None = None) -> None:
         self._module, self._plan = module, plan
         self.observed: dict[fx.Node, Interval] = dict(observed or {})
+        self.fills = harmless_fills(module.graph)
         self._runs = 0
 
     def observe(
@@ -75,10 +77,35 @@ class Ranges:
         floor, ceiling = self._plan.useful.get(node, (-math.inf, math.inf))
         if not math.isnan(low):
             floor = max(floor, self._softmax_floor(node, values))
-            low, high = (min(max(value, floor), ceiling) for value in (low, high))
+            low, high = (min(max(value, floor), ceiling) for value in self._unfilled(node, values, low, high))
         if not (math.isfinite(low) and math.isfinite(high)):
             raise self._not_finite(node, values)
+        self._require_room(node, values, low, high)
         return low, high
+
+    def _unfilled(self, node: fx.Node, values: torch.Tensor, low: float, high: float) -> Interval:
+        if node not in self.fills or (rest := without_fills(values, self.fills[node].side)) is None:
+            return low, high
+        side, depth = self.fills[node]
+        least, most = map(float, rest.aminmax())
+        return (max(least - depth, low), most) if side < 0 else (least, min(most + depth, high))
+
+    def _require_room(self, node: fx.Node, values: torch.Tensor, low: float, high: float) -> None:
+        """A fill that must be kept, as in a model's output, can leave every other value at zero."""
+        step, group = self._plan.steps.get(node), self._plan.results.get(node)
+        if not (step and step.operator in ("select", "pad") and group):
+            return
+        fill = max(low, high, key=abs)
+        rest = without_fills(values, 1 if fill > 0 else -1)
+        if rest is not None and 0 < rest.abs().max() * 2 * (group.grid.qmax - group.grid.qmin) < abs(fill):
+            raise Error(
+                f"{self._place(node)} fills with {fill:.3g}, beside which all its other values would round to zero. "
+                "Use a fill near those values, or apply the mask outside the model."
+            )
+
+    def _place(self, node: fx.Node) -> str:
+        step = self._plan.steps.get(node) or self._plan.steps.get(next(iter(node.users)))
+        return f"{step.operator} in {step.module or 'forward'} ({source_line(step.node)})" if step else node.name
 
     def _softmax_floor(self, node: fx.Node, values: torch.Tensor) -> float:
         """Scores so far below every row's best that, all together, they weigh less than one step of the result."""
@@ -90,9 +117,7 @@ class Ranges:
         return float(values.amax(axis).min()) - margin
 
     def _not_finite(self, node: fx.Node, values: torch.Tensor) -> Error:
-        what = "NaN" if values.isnan().any() else "infinity"
-        step = self._plan.steps.get(node) or self._plan.steps.get(next(iter(node.users)))
-        place = f"{step.operator} in {step.module or 'forward'} ({source_line(step.node)})" if step else node.name
+        what, place = "NaN" if values.isnan().any() else "infinity", self._place(node)
         if is_constant(node):
             return Error(f"A constant of {place} holds {what}, which no integer can stand for. Use a finite value.")
         sample = self._runs + int(values.reshape(len(values), -1).isfinite().all(1).logical_not().nonzero()[0])

@@ -16,6 +16,7 @@ from .simulation import Simulator, varying
 Answers = list[list[torch.Tensor]]  # For each chunk, a tensor for each output.
 
 _DECISIONS = ("softmax", "sigmoid", "argmax")
+_TEMPERATURE = 2.0
 
 
 def answers(
@@ -44,7 +45,8 @@ def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
 
 
 def _odds(scores: torch.Tensor, axis: int) -> torch.Tensor:
-    return scores.log_softmax(axis).clamp(min=-math.log(256))
+    """Softened, or a few sure answers would leave almost no number to judge by."""
+    return (scores / _TEMPERATURE).log_softmax(axis).clamp(min=-math.log(256))
 
 
 def error(exact: Answers, got: Answers) -> float:

@@ -1,6 +1,6 @@
 """Operators without a record, written in plain PyTorch in terms of those with one."""
 
-from . import arithmetic, forms, normalization, products, shapes, windows  # noqa: F401  (they register their rules)
+from . import arithmetic, forms, normalization, products, shapes, volumes, windows  # noqa: F401  (they register their rules)
 from .recurrent import mark_states
 from .registry import FORMS, decomposition_of
 

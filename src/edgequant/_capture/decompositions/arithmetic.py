@@ -1,5 +1,6 @@
 """Elementwise operators. Scalars become tensors, and operands get one type."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -84,6 +85,20 @@ def power(x: Tensor, exponent: float) -> Tensor:
     return x if exponent == 1 else x * x
 
 
+@decomposes(aten.pow.Scalar)
+def power_of(base: float, x: Tensor) -> Tensor:
+    if base <= 0 or not x.is_floating_point():
+        raise Unsupported("it needs a positive base and a float exponent")
+    return (x * math.log(base)).exp()
+
+
+@decomposes(aten.rrelu.default, inference_only=True)
+def rrelu(x: Tensor, least: float, most: float, training: bool, *_: Any) -> Tensor:
+    if training:
+        raise Unsupported("it is in training mode; call model.eval() before exporting")
+    return torch.nn.functional.leaky_relu(x, (least + most) / 2)
+
+
 @decomposes(aten.neg.default)
 def neg(x: Tensor) -> Tensor:
     return x * -1
@@ -110,6 +125,8 @@ decomposes(aten.hardshrink.default)(lambda x, edge: torch.where(x.abs() > edge, 
 decomposes(aten.softshrink.default)(lambda x, edge: x - x.clamp(-edge, edge))
 decomposes(aten.lerp.Scalar, aten.lerp.Tensor)(lambda start, end, weight: start + (end - start) * weight)
 decomposes(aten.addcmul.default)(lambda x, a, b, value: x + a * b * value)
+decomposes(aten.addcdiv.default)(lambda x, a, b, value: x + a / b * value)
+decomposes(aten.nan_to_num.default)(lambda x, *_: x)  # Calibration refuses a model that gives it any work.
 decomposes(aten.sign.default)(lambda x: torch.where(x > 0, 1.0, torch.where(x < 0, -1.0, 0.0)).to(x.dtype))
 
 
@@ -142,6 +159,14 @@ def _is_mask(node: fx.Node) -> bool:
 decomposes(aten.bitwise_and.Tensor, when=_is_mask)(torch.logical_and)
 decomposes(aten.bitwise_or.Tensor, when=_is_mask)(torch.logical_or)
 decomposes(aten.bitwise_not.default, when=_is_mask)(torch.logical_not)
+
+
+@decomposes(aten.any.default, aten.any.dim, aten.any.dims)
+def any_of(x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
+    return x.bool().float().amax(() if axes is None else axes, keep) > 0.5
+
+
+decomposes(aten.all.default, aten.all.dim, aten.all.dims)(lambda x, *rest: ~any_of(~x.bool(), *rest))
 
 
 def _convert(x: Tensor, dtype: torch.dtype | None) -> Tensor:

@@ -39,10 +39,15 @@ def _standardize(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
     return _unit_power(x - x.mean(tuple(axes), keepdim=True), axes, eps)
 
 
+@decomposes(aten.batch_norm.default, when=lambda node: node.args[3] is None, wide=True, inference_only=True)
+def batch_norm_without_statistics(x: Tensor, weight: Tensor | None, bias: Tensor | None, *rest: Any) -> Tensor:
+    return _affine(_standardize(x, (0, *range(2, x.ndim)), rest[4]), weight, bias, _channels(x))
+
+
 @decomposes(aten.batch_norm.default, inference_only=True)
 def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: Any) -> Tensor:
     if training:
-        raise Unsupported("it uses the statistics of each batch; call model.eval(), with track_running_stats=True")
+        raise Unsupported("it uses the statistics of each batch; call model.eval() before exporting")
     scale = (variance + rest[1]).rsqrt() * (1 if weight is None else weight)
     return _affine(x, scale, (0 if bias is None else bias) - mean * scale, _channels(x))
 
@@ -102,6 +107,20 @@ decomposes(aten.std.correction, wide=True)(lambda *given: variance(*given).sqrt(
 decomposes(aten.var_mean.correction, wide=True)(
     lambda x, axes, c, keep: (variance(x, axes, c, keep), x.mean(axes, keep))
 )
+decomposes(aten.std_mean.correction, wide=True)(
+    lambda x, axes, c, keep: (variance(x, axes, c, keep).sqrt(), x.mean(axes, keep))
+)
+
+
+@decomposes(aten.cosine_similarity.default, wide=True)
+def cosine_similarity(a: Tensor, b: Tensor, axis: int, eps: float) -> Tensor:
+    a, b = (x / x.norm(2, axis, True).clamp(min=eps) for x in torch.broadcast_tensors(a, b))
+    return (a * b).sum(axis)
+
+
+@decomposes(aten.cdist.default, wide=True)
+def distances(a: Tensor, b: Tensor, order: float, *_: Any) -> Tensor:
+    return vector_norm(a.unsqueeze(-2) - b.unsqueeze(-3), order, [-1], False)
 
 
 @decomposes(aten.logsumexp.default, wide=True)

@@ -33,12 +33,17 @@ def product_with_a_vector(a: Tensor, b: Tensor) -> Tensor:
 @decomposes(aten.convolution.default)
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     stride, padding, dilation, transposed, extra, groups = geometry
-    if weight.ndim > 4:
-        raise Unsupported("it has three spatial axes")
     if transposed:
+        if weight.ndim > 4:
+            raise Unsupported("it is transposed and has three spatial axes")
         function = F.conv_transpose1d if weight.ndim == 3 else F.conv_transpose2d
         return function(x, weight, bias, stride, padding, extra, groups, dilation)
-    return (F.conv1d if weight.ndim == 3 else F.conv2d)(x, weight, bias, stride, padding, dilation, groups)
+    return (F.conv1d, F.conv2d, F.conv3d)[weight.ndim - 3](x, weight, bias, stride, padding, dilation, groups)
+
+
+@decomposes(aten.bilinear.default)
+def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return F.linear((a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
 
 
 @decomposes(aten.sum.dim_IntList, aten.sum.default)

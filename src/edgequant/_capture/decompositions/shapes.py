@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
 
-from edgequant._ops import Unsupported, shape_of
+from edgequant._ops import Unsupported, is_constant, shape_of
 
+from .arithmetic import any_of
 from .registry import decomposes
 
 aten: Any = torch.ops.aten
@@ -106,6 +107,20 @@ def flip(x: Tensor, axes: list[int]) -> Tensor:
     return x
 
 
+def _moved(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Any operator that only rearranges values is a gather, whose indices it gives itself."""
+
+    def gathered(x: Tensor, *rest: Any) -> Tensor:
+        places = function(torch.arange(x.numel()).reshape(x.shape), *rest)
+        return x.flatten().index_select(0, places.flatten()).reshape(places.shape)
+
+    return gathered
+
+
+decomposes(aten.diagonal.default)(_moved(torch.diagonal))
+decomposes(aten.rot90.default)(_moved(torch.rot90))
+
+
 @decomposes(aten.pad.default)
 def pad_from_itself(x: Tensor, widths: list[int], mode: str, value: None) -> Tensor:
     """Reflected, replicated or circular padding: the borders are slices of the tensor."""
@@ -185,6 +200,36 @@ def slice_scatter(x: Tensor, part: Tensor, axis: int, start: int | None, stop: i
 @decomposes(aten.select_scatter.default)
 def select_scatter(x: Tensor, part: Tensor, axis: int, place: int) -> Tensor:
     return slice_scatter(x, part.unsqueeze(axis), axis, place, place + 1 or None, 1)
+
+
+@decomposes(aten.index_fill.int_Scalar)
+def index_fill(x: Tensor, axis: int, indices: Tensor, value: float) -> Tensor:
+    chosen = any_of(torch.arange(x.shape[axis])[:, None] == indices.where(indices >= 0, indices + x.shape[axis]), 1)
+    return x.masked_fill(chosen.reshape(-1, *[1] * (x.ndim - 1 - axis % x.ndim)), value)
+
+
+def _writes_through_a_mask(node: Any) -> bool:
+    indices, values = node.args[1:3]
+    return len(indices) == 1 and indices[0].meta["val"].dtype == torch.bool and not shape_of(values)
+
+
+@decomposes(aten.index_put.default, when=_writes_through_a_mask)
+def put_where(x: Tensor, masks: list[Tensor], value: Tensor, adds: bool) -> Tensor:
+    mask = masks[0].reshape(*masks[0].shape, *[1] * (x.ndim - masks[0].ndim))
+    return torch.where(mask, x + value if adds else value, x)
+
+
+def _writes_at_stored_places(node: Any) -> bool:
+    indices = [index for index in node.args[1] if index is not None]
+    is_plain = all(is_constant(index) and index.meta["val"].dtype == torch.int64 for index in indices)
+    return is_plain and not any(node.args[3:])
+
+
+@decomposes(aten.index_put.default, when=_writes_at_stored_places)
+def put_at(x: Tensor, indices: list[Tensor | None], values: Tensor, _: bool) -> Tensor:
+    own, new = torch.arange(x.numel()), torch.arange(values.numel()) + x.numel()
+    places = aten.index_put.default(own.reshape(x.shape), indices, new.reshape(values.shape))
+    return torch.cat([x.flatten(), values.flatten()]).index_select(0, places.flatten()).reshape(x.shape)
 
 
 @decomposes(aten.unfold.default)

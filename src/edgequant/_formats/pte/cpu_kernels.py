@@ -145,7 +145,7 @@ _ON_REAL: dict[str, Callable[..., Value]] = {
     "mean": _reduction(torch.mean),
     "sum": _reduction(torch.sum),
 }
-_ON_STORED: dict[str, Callable[..., Any]] = {
+_ON_STORED: dict[str, Any] = {
     "maximum": _plain(torch.maximum),
     "minimum": _plain(torch.minimum),
     "logical_and": _plain(torch.logical_and),

@@ -37,7 +37,7 @@ def look_up_integers(graph: fx.Graph) -> None:
             offsets = store(node, zeros.float().reshape(scales.shape)) if zeros.any() else None
             is_packed = qdq.qmin >= -8 and qdq.qmax <= 7 and values.shape[1] % 2 == 0
             stored = store(node, _packed(values) if is_packed else values), store(node, _narrowest(scales)), offsets
-            replace(node, insert(node, _rows, indices, *stored, is_packed))
+            replace(node, insert(node, _rows, indices, *stored, is_packed, like=node))
 
 
 def _packed(values: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ _INTEGER = {
     *("conv", "conv_transpose", "linear", "add", "sub", "mul", "relu", "relu6", "clamp", "elu"),
     *("max_pool", "global_pool", "concat", "reshape", "dropout", "transpose", "slice"),
 }
-# XNNPACK refuses to load a ratio of scales outside these powers of two.
+# XNNPACK refuses or miscomputes a ratio of scales outside these powers of two.
 _RATIOS = {"weighted": (-32, 8), "add": (-10, 8), "sub": (-10, 8), "mul": (-16, 8), "global_pool": (-8, 8)}
 _PADDED = "edgequant_padded"  # On a convolution: the padding that it is to read directly.
 

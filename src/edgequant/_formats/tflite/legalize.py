@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._lower.rewrites import concat_in_tens
 from edgequant._numerics import QParams, integer_range
 from edgequant._targets import Target
 
@@ -31,7 +32,8 @@ def legalize(graph: Graph, target: Target) -> Graph:
 
     windows = explicit_padding, crop_after_transposing, average_by_regions
     wide = wide_prelu, _wide_argmax, _wide_comparison
-    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel)
+    joins = [concat_in_tens] * (concat_in_tens.__name__ in target.rewrites)  # The rules here make joins of their own.
+    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, *joins)
 
 
 def activation(node: Node) -> str | None:
