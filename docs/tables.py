@@ -17,11 +17,12 @@ def _table(header, rows):
 
 
 def _code(names):
-    return ", ".join(f"`{name}`" for name in names) or "none"
+    return ", ".join(f"`{name}`" for name in names)
 
 
 def _names(overloads):
-    return sorted({name for overload in overloads if (name := overload.overloadpacket.__name__)[0] != "_"})
+    names = {overload.overloadpacket.__name__.replace("_to_copy", "to") for overload in overloads}
+    return sorted(name for name in names if name[0] != "_")
 
 
 def operators():

@@ -8,6 +8,7 @@ from models import Net, trained, uniform
 from torch import nn
 
 IMAGE, SIGNAL, TOKENS = (1, 4, 9, 12), (1, 4, 11), (1, 6, 16)
+VOLUME = (2, 4, 5, 6, 8)
 CAUSAL = torch.full((6, 6), -torch.inf).triu(1)
 
 
@@ -51,6 +52,13 @@ def _write_through_views(x):
     y[:, 1:3] = y[:, :2].sigmoid()
     y[:, 0] += 1
     y[..., ::3] = 0
+    return y
+
+
+def _write_by_index(x):
+    y = x.clone()
+    y[:, [0, 2]] = x[:, 1:2] * 2
+    y[y < 0] = 0
     return y
 
 
@@ -231,5 +239,32 @@ FAMILIES = {
         "lstm": row(nn.LSTM(5, 4, 2, bidirectional=True), (3, 1, 5), floor=27),
         "gru": row(nn.GRU(5, 4, batch_first=True), (1, 3, 5), (1, 1, 4), floor=30),
         "rnn_cell": row(nn.RNNCell(5, 4), (2, 5), (2, 4), floor=30),
+    },
+    "volumes": {
+        "conv3d": row(nn.Conv3d(4, 6, (3, 2, 3), (2, 1, 1), (1, 0, 1), groups=2), VOLUME),
+        "conv3d_same": row(nn.Conv3d(4, 3, 2, padding="same", dilation=(3, 1, 1)), VOLUME[1:]),
+        "max_pool3d": row(nn.MaxPool3d(3, 2, 1, ceil_mode=True), VOLUME),
+        "avg_pool3d": positive(nn.AvgPool3d((2, 3, 3), 2, 1, True, False), VOLUME),
+        "avg_pool3d_divisor": positive(nn.AvgPool3d(2, divisor_override=3), VOLUME),
+        "adaptive_avg_pool3d": positive(nn.AdaptiveAvgPool3d((2, 3, 4)), VOLUME),
+        "local_response_norm": row(nn.LocalResponseNorm(3, alpha=0.5)),
+    },
+    "rarities": {
+        **{name: row(getattr(torch, name)) for name in ("tan", "sinh", "cosh", "asinh", "exp2")},
+        **{name: row(getattr(torch, name), low=0.1, high=0.9) for name in ("asin", "acos", "atanh", "logit")},
+        "power_of_three": row(lambda x: 3**x),
+        "rrelu": row(nn.RReLU()),
+        "addcdiv": positive(lambda x, y: torch.addcdiv(x, y, x, value=2), IMAGE, IMAGE, floor=30),
+        "nan_to_num": row(torch.nan_to_num),
+        "any_and_all": row(lambda x, seen: x * seen.any(1) + seen.all(), (1, 6), mask()),
+        "bilinear_layer": row(nn.Bilinear(8, 6, 4), (2, 8), (2, 6), floor=30),
+        "batch_statistics": row(trained(nn.BatchNorm2d(4, track_running_stats=False)), (2, 4, 9, 12)),
+        "cosine_similarity": row(F.cosine_similarity, IMAGE, IMAGE),
+        "cdist": row(torch.cdist, (1, 5, 8), (1, 4, 8)),
+        "std_mean": positive(lambda x: torch.std_mean(x, -1)),
+        "diagonal": row(lambda x: x.diagonal(1, 1, 3)),
+        "rot90": row(lambda x: x.rot90(1, (2, 3))),
+        "index_fill": row(lambda x: x.index_fill(-2, torch.tensor([0, -2]), 0.5)),
+        "write_by_index": row(_write_by_index),
     },
 }

@@ -165,10 +165,10 @@ def test_other_interfaces(io, kernels):
 
 
 @pytest.mark.parametrize(
-    ("target", "effort", "run"), [(U55, "fast", False), (U55, "default", True), ("tosa", "fast", True)]
+    ("target", "effort", "run"), [(U55, "default", False), (U55, "best", True), ("tosa", "fast", True)]
 )
-def test_only_a_fast_build_leaves_a_large_by_product_unverified(monkeypatch, target, effort, run):
-    monkeypatch.setattr(tosa, "_FAST_MACS", 11)
+def test_a_large_by_product_is_verified_only_at_the_best_effort(monkeypatch, target, effort, run):
+    monkeypatch.setattr(tosa, "_LARGE_MACS", 11)
     report = compiled(nn.Linear(4, 3), (1, 4), target=target, effort=effort).report
     assert any(check.file == "model.tosa" for check in report.checks) == run
     assert any("model.tosa was not run" in note for note in report.notes) != run

@@ -21,7 +21,8 @@ ROWS = {
     for name, row in rows.items()
     if len(row.inputs) == 1 and isinstance(row.inputs[0], tuple) and (row.low < 0 or "pool" in name)
 }
-ROWS = {name: module for name, module in ROWS.items() if name not in ("lstm", "exp", "expm1", "pow")}
+STEEP = ("exp", "expm1", "exp2", "pow", "power_of_three", "tan", "sinh", "cosh")  # They magnify any rounding.
+ROWS = {name: module for name, module in ROWS.items() if name not in ("lstm", *STEEP)}
 
 
 def function(run):
@@ -132,11 +133,11 @@ def graphs(draw):
 def test_random_graphs_match_torch(target):
     @seed(SEED)
     @settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    @given(graphs(), st.sampled_from(["a8w8", "a16w8"]), st.sampled_from(["auto", "model"]))
-    def check(graph, precision, layout):
+    @given(graphs(), *map(st.sampled_from, (["a8w8", "a16w8"], ["auto", "model"], ["fast", "default"])))
+    def check(graph, precision, layout, effort):
         model, shape = graph
         samples = [(uniform(*shape),) for _ in range(12)]
-        options = {"example_inputs": samples[0], "precision": precision, "layout": layout, "effort": "fast"}
+        options = {"example_inputs": samples[0], "precision": precision, "layout": layout, "effort": effort}
         # Compiling holds each operator to the simulation, and the float graph to torch. This checks the whole.
         build = eq.compile(model, samples, target, **options)
         assert not build.report.float_operators

@@ -1,6 +1,6 @@
 """Ethos-U builds beside ExecuTorch's own flow, and TOSA files in Arm's reference model.
 
-edgequant's seconds cover all of its files and their verification, less the TOSA reference model on resnet18;
+edgequant's seconds cover all of its files and their verification, which for resnet18 leaves out the TOSA file's;
 ExecuTorch's cover its `.pte`. Cycles are Vela's estimates for each `.pte`'s command stream; nothing ran on an NPU.
 """
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
@@ -17,9 +18,18 @@ from .matrices import from_matrix, patches, positions, to_matrix
 from .metric import Metric, metrics
 from .rounding import Scaling, round_weight
 
-_ROW_VALUES, _LEAST_ROWS, _MOST_ROWS = 16 << 20, 2048, 16384
-# So many columns are fitted together. Finely rounded weights have less to gain from the work.
-_WIDEST_FINE, _WIDEST_COARSE = 1152, 2560
+_LEAST_ROWS, _MOST_ROWS = 2048, 16384
+
+
+class _Work(NamedTuple):
+    values: int  # In all the rows together.
+    widest: int  # So many columns are fitted together.
+
+
+def _work_for(step: Step) -> _Work:
+    """Finely rounded weights have less to gain from it."""
+    assert step.precision
+    return _Work(48 << 20, 4608) if step.precision.weight_bits < 7 else _Work(12 << 20, 1152)
 
 
 @dataclass(frozen=True)
@@ -43,10 +53,11 @@ class Fitted:
     unrounded: torch.Tensor  # Its values just before rounding, which is where learning starts from.
 
 
-def rows_wanted(call: Call) -> int:
-    assert call.weight
+def rows_wanted(step: Step) -> int:
+    call = step.call
+    assert call and call.weight
     groups, outputs, taps, channels = to_matrix(call, torch.empty(shape_of(call.weight), device="meta")).shape
-    affordable = _ROW_VALUES // (groups * (taps * channels + outputs))
+    affordable = _work_for(step).values // (groups * (taps * channels + outputs))
     return min(max(affordable, _LEAST_ROWS if groups < outputs else _LEAST_ROWS // 2), _MOST_ROWS)
 
 
@@ -79,8 +90,7 @@ def fit_layer(
     corrects = alone and call.roles.bias is not None and (call.bias is not None or not precision.dynamic)
     x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
     x.sub_(x_mean), y.sub_(y_mean)
-    widest = _WIDEST_COARSE if precision.weight_bits < 7 else _WIDEST_FINE
-    parts = metrics(x, math.prod(shape_of(call.weight)[2:]), widest)
+    parts = metrics(x, math.prod(shape_of(call.weight)[2:]), _work_for(steps[0]).widest)
     drift = torch.zeros_like(bias)
     if alone:
         weight = _refitted(

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import fx
@@ -15,10 +16,18 @@ from .simulation import Simulator, Values
 from .sweep import Sweep
 
 _LEAST_LAYERS, _MOST_LAYERS = 2, 8
-_STEPS, _CHECKS, _BATCH = 240, 4, 32
-# For a weight in steps, for the logarithm of a scale, and for a bias as a share of the typical one.
-_ROUNDING_RATE, _SCALE_RATE, _BIAS_RATE = 4e-3, 1e-3, 1e-3
-_MOST_STRETCH = 0.25  # Of a scale's logarithm. The limits that kernels set have this much to spare.
+_STEPS, _CHECKS, _BATCH = 120, 3, 32
+_MOST_STRETCH = 0.125  # Of a scale's logarithm in each stage. The limits that kernels set have this much to spare.
+
+
+class _Rates(NamedTuple):
+    rounding: float  # For a weight, in steps.
+    scale: float  # For its logarithm.
+    bias: float  # As a share of the typical one.
+
+
+# Weights that flip back and forth drown the finer gains, so the second stage holds the integers still.
+_STAGES = _Rates(5e-3, 1e-3, 1e-3), _Rates(0.0, 2e-3, 3e-3)
 
 
 def blocks(nodes: Sequence[fx.Node], plan: Plan) -> list[list[fx.Node]]:
@@ -49,7 +58,20 @@ def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
     if not (steps and judged):
         return
     given = [values | {n: sweep.inputs[i][n] for n in nodes if n.op == "placeholder"} for i, values in enumerate(given)]
-    student = _Student(sweep, steps, [group for group in sweep.clipped if group in undecided])
+    groups = [group for group in sweep.clipped if group in undecided]
+    for rates in _STAGES:
+        if best := _trained(sweep, _Student(sweep, steps, groups, rates), nodes, given, judged):
+            sweep.weights.update(best.weights)
+            sweep.activations.update(best.activations)
+    for values, start in zip(sweep.rounded, given, strict=True):
+        values.update(sweep.simulator.run(nodes, [start], results)[0])
+    sweep.unrounded.clear()
+
+
+def _trained(
+    sweep: Sweep, student: "_Student", nodes: Sequence[fx.Node], given: Sequence[Values], judged: Sequence[fx.Node]
+) -> Simulator | None:
+    """The student at its best on the held-out runs, if that beats what the sweep has."""
     cut = sweep.fitted_chunks
 
     def held_out_error(simulator: Simulator) -> float:
@@ -73,12 +95,7 @@ def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
         schedule.step()
         if done % (_STEPS // _CHECKS) == 0 and (error := held_out_error(frozen := student.frozen())) < least:
             least, best = error, frozen
-    if best:
-        sweep.weights.update(best.weights)
-        sweep.activations.update(best.activations)
-        for values, start in zip(sweep.rounded, given, strict=True):
-            values.update(best.run(nodes, [start], results)[0])
-    sweep.unrounded.clear()
+    return best
 
 
 def _some(values: Values, runs: torch.Tensor) -> Values:
@@ -102,23 +119,27 @@ def _factor(logarithm: torch.Tensor) -> torch.Tensor:
 class _Student(Simulator):
     """A simulator whose rounding, scales and biases have gradients."""
 
-    def __init__(self, sweep: Sweep, steps: Sequence[Step], groups: Sequence[Group]) -> None:
+    def __init__(self, sweep: Sweep, steps: Sequence[Step], groups: Sequence[Group], rates: _Rates) -> None:
         super().__init__(sweep.plan, sweep.activations, sweep.weights, sweep.device)
+        self._rates = rates
 
         def learned(start: torch.Tensor) -> torch.Tensor:
             return start.to(self.device, copy=True).requires_grad_()
 
         weights = {step.node: self.weights[step.node] for step in steps}
-        self._values = {node: learned(sweep.unrounded[node]) for node in weights}
+        self._values = {
+            node: learned(sweep.unrounded[node]) if rates.rounding else weight.values.to(self.device).float()
+            for node, weight in weights.items()
+        }
         self._scales = {node: learned(torch.zeros_like(weight.scales)) for node, weight in weights.items()}
         self._biases = {node: learned(weight.bias) for node, weight in weights.items() if weight.bias is not None}
         self._ranges = {group: learned(torch.zeros(())) for group in groups}
 
     def parameter_groups(self) -> list[dict]:
         return [
-            {"params": list(self._values.values()), "lr": _ROUNDING_RATE},
-            {"params": [*self._scales.values(), *self._ranges.values()], "lr": _SCALE_RATE},
-            *({"params": [b], "lr": _BIAS_RATE * float(b.abs().median())} for b in self._biases.values()),
+            {"params": list(self._values.values()), "lr": self._rates.rounding},
+            {"params": [*self._scales.values(), *self._ranges.values()], "lr": self._rates.scale},
+            *({"params": [b], "lr": self._rates.bias * float(b.abs().median())} for b in self._biases.values()),
         ]
 
     def round(self, values: torch.Tensor, group: Group) -> torch.Tensor:

@@ -151,7 +151,7 @@ class Sweep:
         assert step.call
         node, operand, nearest = step.node, step.call.inputs[0], self._nearest(step)
         self.weights[node], parts = nearest, []
-        for exact, rounded, count in zip(self.exact, self.rounded, self._shares(rows_wanted(step.call)), strict=True):
+        for exact, rounded, count in zip(self.exact, self.rounded, self._shares(rows_wanted(step)), strict=True):
             result = run_node(node, exact, self.device)
             self._release(node, exact)
             if is_read:
@@ -192,7 +192,9 @@ class Sweep:
                 if any(user in family_of for user in node.users):
                     operands[node] = values
                 if node in family_of and (call := self.plan.steps[node].call):
-                    count = self._shares(rows_wanted(call) // len(families[family_of[node]]) + 1)[index]
+                    count = self._shares(rows_wanted(self.plan.steps[node]) // len(families[family_of[node]]) + 1)[
+                        index
+                    ]
                     parts[family_of[node]].append(
                         draw_rows(call, operands[call.inputs[0]], values, count, self.generator)
                     )

@@ -12,6 +12,7 @@ from edgequant._ir import Graph, Node
 from edgequant._lower.placement import Stage, partition
 from edgequant._targets import Vela
 
+from . import tosa as tosa_backend
 from .job import Draft, Job
 from .placing import PTE, add_pte, can_write_pte
 from .vela import refusals
@@ -35,8 +36,9 @@ def add(job: Job, draft: Draft) -> None:
     if [stage.on_npu for stage in whole] == [True]:
         if payload := _payload(draft.files["vela"][1], whole[0].graph):
             streams.append(_Stream(payload, npu.cycles))
-        # The two routes are seldom far apart, so at the least effort TOSA is tried only where TFLite falls short.
-        if not streams or draft.report.effort != "fast":
+        # The two routes are seldom far apart, so TOSA is tried only where that is cheap, or TFLite falls short.
+        is_verified = any(check.file == tosa_backend.FILE for check in draft.report.checks)
+        if not streams or (is_verified and draft.report.effort != "fast"):
             streams += _from_tosa(job, whole[0], settings)
     if streams:
         stages, streams = whole, [min(streams, key=lambda stream: stream.cycles)]

@@ -13,8 +13,8 @@ from edgequant._targets.tosa_spec import TosaSpecification
 
 from .job import Draft, Job
 
-_FILE, _RUNTIME = "model.tosa", "the TOSA reference model"
-_FAST_MACS = 10**9  # Past this, the reference model takes as long as all the rest of a fast build.
+FILE, _RUNTIME = "model.tosa", "the TOSA reference model"
+_LARGE_MACS = 10**9  # Past this, the reference model takes as long as all the rest of a fast build.
 
 
 def add(job: Job, draft: Draft) -> None:
@@ -27,14 +27,14 @@ def add(job: Job, draft: Draft) -> None:
         if not _is_by_product(job):
             raise
         if not (widened := _widened(job.graph, asked)):
-            draft.extend(warnings=[f"There is no {_FILE}. {error}"])
+            draft.extend(warnings=[f"There is no {FILE}. {error}"])
             return
         spec, data = widened
-        draft.extend(notes=[f"{_FILE} needs {spec}, which is more than the NPU's {asked}, so Vela will not take it."])
-    draft.add_file("tosa", _FILE, data)
+        draft.extend(notes=[f"{FILE} needs {spec}, which is more than the NPU's {asked}, so Vela will not take it."])
+    draft.add_file("tosa", FILE, data)
     draft.take_interface()
-    if _is_by_product(job) and draft.report.effort == "fast" and _macs(job.graph) > _FAST_MACS:
-        draft.extend(notes=[f"{_FILE} was not run: for so large a model, effort 'fast' leaves out {_RUNTIME}."])
+    if _is_by_product(job) and draft.report.effort != "best" and _macs(job.graph) > _LARGE_MACS:
+        draft.extend(notes=[f"{FILE} was not run: for so large a model, only effort 'best' waits for {_RUNTIME}."])
         return
     with step(f"Verifying in {_RUNTIME}"):
         real = open_tosa(data)
@@ -42,7 +42,7 @@ def add(job: Job, draft: Draft) -> None:
             job.simulation,
             job.graph,
             job.operator_runs,
-            file=_FILE,
+            file=FILE,
             runtime=_RUNTIME,
             real=real,
             tapped=lambda taps: open_tosa(tosa.write(job.graph, spec, taps)),
