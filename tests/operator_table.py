@@ -262,6 +262,7 @@ FAMILIES = {
         "cosine_similarity": row(F.cosine_similarity, IMAGE, IMAGE),
         "cdist": row(torch.cdist, (1, 5, 8), (1, 4, 8)),
         "std_mean": positive(lambda x: torch.std_mean(x, -1)),
+        "prod": positive(lambda x: x[:, :3].prod(1), floor=30),
         "diagonal": row(lambda x: x.diagonal(1, 1, 3)),
         "rot90": row(lambda x: x.rot90(1, (2, 3))),
         "index_fill": row(lambda x: x.index_fill(-2, torch.tensor([0, -2]), 0.5)),

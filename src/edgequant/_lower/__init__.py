@@ -8,6 +8,7 @@ from edgequant._errors import Error, suggest
 from edgequant._ir import Graph, rewrite, validate
 from edgequant._targets import Target
 
+from .integers import compute_in_int32
 from .layout import assign_layout
 from .rank import reduce_rank
 from .rewrites import REWRITES
@@ -24,7 +25,7 @@ def integer_graph(
     graph = simplify(translate(module, inputs, outputs, io))
     validate(graph)
     graph = tidy_moves(assign_layout(graph, free_ports=layout == "auto"))
-    graph = tidy_moves(rewrite(graph, reduce_rank, *(REWRITES[name] for name in target.rewrites)))
+    graph = tidy_moves(rewrite(graph, compute_in_int32, reduce_rank, *(REWRITES[name] for name in target.rewrites)))
     validate(graph)
     return graph
 

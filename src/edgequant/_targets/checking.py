@@ -22,7 +22,8 @@ def check_names(target: Target, file: str) -> None:
         known(field, getattr(target, field), OPS)
     activations = [name for name, op in OPS.items() if "clamp" in (name, op.kind) or op.flat_beyond]
     known("fusions", (name for names in target.fusions.values() for name in names), activations)
-    known("lacks", target.lacks, [name + dtype for name in OPS for dtype in ("", ":int8", ":int16")])
+    kernels = [name + dtype for name in OPS for dtype in ("", ":int8", ":int16")]
+    known("lacks", target.lacks, [*kernels, "cast:uint8", "select:int32"])
     for name in target.precisions:
         try:
             Precision.parse(name)

@@ -110,6 +110,7 @@ def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
     return x if high is None else torch.minimum(*_alike(x, high))
 
 
+decomposes(aten.abs.default)(lambda x: x if x.dtype == torch.uint8 else torch.maximum(x, -x))
 decomposes(aten.clamp_min.default, aten.clamp_min.Tensor)(lambda x, low: clamp(x, low, None))
 decomposes(aten.clamp_max.default, aten.clamp_max.Tensor)(lambda x, high: clamp(x, None, high))
 

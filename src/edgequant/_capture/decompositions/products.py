@@ -1,6 +1,7 @@
-"""Matrix products in their rarer spellings, and attention."""
+"""Matrix products and reductions in their rarer spellings, and attention."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -46,16 +47,24 @@ def bilinear(a: Tensor, b: Tensor, weight: Tensor, bias: Tensor | None) -> Tenso
     return F.linear((a.unsqueeze(-1) * b.unsqueeze(-2)).flatten(-2), weight.flatten(1), bias)
 
 
-@decomposes(aten.sum.dim_IntList, aten.sum.default)
-def integer_sum(x: Tensor, *given: Any) -> Tensor:
-    """No runtime sums plain integers, so halves are added until one entry is left."""
-    axes, keep = given[:2] if len(given) > 1 else (None, False)
-    x, axes = x.long(), axes or list(range(x.ndim))
+def _by_halves(join: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Any = None, keep: bool = False) -> Tensor:
+    """For reductions that no runtime has, as of plain integers: halves are joined until one entry is left."""
+    axes = axes or list(range(x.ndim))
     for axis in axes:
         while (size := x.shape[axis]) > 1:
             low, high, *odd = x.split(size // 2, axis)
-            x = torch.cat([low + high, *odd], axis)
-    return (x if keep else x.squeeze(axes)).to(given[-1] or x.dtype)
+            x = torch.cat([join(low, high), *odd], axis)
+    return x if keep else x.squeeze(axes)
+
+
+@decomposes(aten.sum.dim_IntList, aten.sum.default)
+def integer_sum(x: Tensor, *given: Any) -> Tensor:
+    return _by_halves(torch.add, x.long(), *given[:-1]).to(given[-1] or torch.int64)
+
+
+decomposes(aten.amax.default, aten.max.default)(lambda x, *rest: _by_halves(torch.maximum, x.long(), *rest).to(x.dtype))
+decomposes(aten.amin.default, aten.min.default)(lambda x, *rest: _by_halves(torch.minimum, x.long(), *rest).to(x.dtype))
+decomposes(aten.prod.dim_int)(lambda x, axis, keep, _: _by_halves(torch.mul, x, [axis], keep))
 
 
 @decomposes(aten.cumsum.default)

@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._lower.integers import through
 from edgequant._lower.rewrites import concat_in_tens
 from edgequant._numerics import QParams, integer_range
 from edgequant._targets import Target
 
 from .functions import fixed_results, function_without_kernel, wide_prelu
 from .gathers import gather_without_kernel
+from .integers import without_plain_select, without_unsigned_kernels
 from .windows import average_by_regions, crop_after_transposing, explicit_padding, extreme_by_pooling
 
 _ACTIVATIONS = {
@@ -32,8 +34,13 @@ def legalize(graph: Graph, target: Target) -> Graph:
 
     windows = explicit_padding, crop_after_transposing, average_by_regions
     wide = wide_prelu, _wide_argmax, _wide_comparison
-    joins = [concat_in_tens] * (concat_in_tens.__name__ in target.rewrites)  # The rules here make joins of their own.
-    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, *joins)
+    needed = {
+        concat_in_tens: concat_in_tens.__name__ in target.rewrites,  # The rules here make joins of their own.
+        without_unsigned_kernels: not target.has_kernel("cast", "uint8"),
+        without_plain_select: not target.has_kernel("select", "int32"),
+    }
+    own = (rule for rule, is_needed in needed.items() if is_needed)
+    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, *own)
 
 
 def activation(node: Node) -> str | None:
@@ -95,10 +102,4 @@ def _wide_comparison(builder: Builder, node: Node) -> Tensor | None:
     """TFLite Micro's 16-bit kernels give wrong results. Both sides have one scale, so their integers compare alike."""
     if node.kind != "compare" or node.inputs[0].dtype != "int16":
         return None
-    plain = (
-        builder.add("cast", [x], Tensor(x.name, x.shape, "int32"))
-        if x.data is None
-        else builder.constant(x.data, "int32")
-        for x in node.inputs
-    )
-    return builder.put(node.but(*plain))
+    return through(builder, node, "int16", "int32")

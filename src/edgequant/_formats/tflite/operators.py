@@ -160,7 +160,7 @@ def _pad(node: Node) -> Operator:
 
 
 def _convert(node: Node) -> Operator:
-    return Operator("QUANTIZE" if node.output.qparams else "DEQUANTIZE", node.inputs)
+    return Operator("DEQUANTIZE" if node.output.dtype == "float32" else "QUANTIZE", node.inputs)
 
 
 def _function(node: Node) -> Operator:

@@ -10,7 +10,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgequant._errors import Error
 from edgequant._ir import Graph, Port, Tensor
-from edgequant._numerics import ChannelQParams
+from edgequant._numerics import ChannelQParams, QParams
 
 from .operators import operator_for
 
@@ -111,6 +111,8 @@ class _Tables:
         return name if self._names[name] == 1 else self._unique(f"{name}:{self._names[name] - 1}")
 
     def _add(self, key: Any, tensor: Tensor, name: str, buffer: int) -> int:
+        if tensor.dtype == "uint8" and not tensor.qparams:  # So that QUANTIZE can read it where CAST cannot.
+            tensor = tensor.like(qparams=QParams.of(1.0, 0, "uint8"))
         entry, q = schema.TensorT(), tensor.qparams
         entry.name, entry.buffer, entry.hasRank = name, buffer, True
         entry.shape, entry.type = np.array(tensor.shape, "int32"), getattr(schema.TensorType, tensor.dtype.upper())
