@@ -81,6 +81,7 @@ def test_as_editors_save_it(path, encoding, line_end):
     ("old", "new", "cause"),
     [
         ("version = 1", "version = 2", "has format version 2"),
+        ("version = 1", 'version = "1"', "without quotes"),
         ("version = 1", "version = true", "must be a whole number"),
         ("format_version = 1", "", "'format_version' is missing"),
         ("[layers]", "[layer]", "Did you mean 'layers'"),
@@ -125,3 +126,9 @@ def test_a_damaged_recipe_is_read_or_refused(path, start, length, inserted):
 @given(st.text())
 def test_any_module_name_survives(path, name):
     assert list(read(path, f'format_version = 1\n[layers]\n{_quoted(name)} = "a8w4"').layers) == [name]
+
+
+def test_a_class_is_not_mistaken_for_a_subclass_that_took_its_name(path):
+    namesake = type("Linear", (nn.Linear,), {"__module__": nn.Linear.__module__})
+    overrides = read(path, RECIPE.encode()).selection.overrides
+    assert nn.Linear in overrides and namesake not in overrides

@@ -22,5 +22,7 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
 
 def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence, with a space before it, that offers the choices nearest to a mistyped word; empty if none is near."""
-    near = difflib.get_close_matches(word, list(choices), n=3, cutoff=0.5)
+    choices = list(choices)
+    near = [choice for choice in choices if choice.lower() == word.lower()]
+    near = near or difflib.get_close_matches(word, choices, n=3, cutoff=0.5)
     return f" Did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -12,7 +12,7 @@ from edgequant._errors import Error, suggest
 from edgequant._quantize.selection import Selection
 from edgequant._recover.search.layered import Layered, free_layers
 from edgequant._targets import Precision, Target
-from edgequant._targets.loading import read_toml
+from edgequant._targets.loading import read_toml, require_version
 from edgequant._targets.typed import typed
 
 from .options import arena_cache_of, selection_for, whole_number, with_arena_cache
@@ -63,8 +63,7 @@ def read_recipe(file: str | os.PathLike[str], target: Target) -> Recipe:
         raise Error(f"recipe must be the path of a recipe.toml or of a saved build, not {file!r:.80}.")
     path = Path(file, "recipe.toml") if Path(file).is_dir() else Path(file)
     table = read_toml(path, "recipe")
-    if (version := table.get("format_version", _FORMAT_VERSION)) != _FORMAT_VERSION:
-        raise Error(f"{path} has format version {version!r}, and this release reads {_FORMAT_VERSION}.")
+    require_version(path, table.get("format_version", _FORMAT_VERSION), _FORMAT_VERSION)
     for name in _TABLES:
         if isinstance(table.get(name), dict) and any(isinstance(value, dict) for value in table[name].values()):
             raise Error(f'{path}: a name with dots in [{name}] needs quotes, as in "blocks.0.conv" = "a8w4".')

@@ -84,9 +84,11 @@ class Ranges:
         return low, high
 
     def _unfilled(self, node: fx.Node, values: torch.Tensor, low: float, high: float) -> Interval:
-        if node not in self.fills or (rest := without_fills(values, self.fills[node].side)) is None:
+        if node not in self.fills:
             return low, high
         side, depth = self.fills[node]
+        if (rest := without_fills(values, side, low, high)) is None:
+            return low, high
         least, most = map(float, rest.aminmax())
         return (max(least - depth, low), most) if side < 0 else (least, min(most + depth, high))
 
@@ -96,7 +98,7 @@ class Ranges:
         if not (step and step.operator in ("select", "pad") and group):
             return
         fill = max(low, high, key=abs)
-        rest = without_fills(values, 1 if fill > 0 else -1)
+        rest = without_fills(values, 1 if fill > 0 else -1, low, high)
         if rest is not None and 0 < rest.abs().max() * 2 * (group.grid.qmax - group.grid.qmin) < abs(fill):
             raise Error(
                 f"{self._place(node)} fills with {fill:.3g}, beside which all its other values would round to zero. "

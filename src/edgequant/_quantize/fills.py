@@ -63,12 +63,12 @@ def _is_made_from(node: fx.Node, source: fx.Node) -> bool:
     return node is source
 
 
-def without_fills(values: torch.Tensor, side: int) -> torch.Tensor | None:
+def without_fills(values: torch.Tensor, side: int, low: float, high: float) -> torch.Tensor | None:
     """The other values, if those at one end are fills: huge or all the same, and set apart by a wide gap."""
-    values = values * -side
-    low, high = map(float, values.aminmax())
+    low, high = (low, high) if side < 0 else (-high, -low)
     if not low <= MASK_FILL / 2:
         return None
+    values = values * -side
     is_fill = values < -math.sqrt(min(-low, 1e8) * max(high, 1.0))
     rest = values[~is_fill]
     if not (is_fill.any() and len(rest)):

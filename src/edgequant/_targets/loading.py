@@ -74,11 +74,7 @@ def _tosa_target(text: str) -> Target:
 
 def _user_target(path: Path) -> Target:
     table = read_toml(path, "target file")
-    version = table.pop("format_version", _FORMAT_VERSION)
-    if version != _FORMAT_VERSION:
-        raise Error(
-            f"{path} has format version {version!r}, and this release reads {_FORMAT_VERSION}. Upgrade edgequant."
-        )
+    require_version(path, table.pop("format_version", _FORMAT_VERSION), _FORMAT_VERSION)
     table = {"name": path.stem, "summary": f"From {path.name}"} | table
     if "extends" in table:
         base = str(table.pop("extends"))
@@ -90,6 +86,13 @@ def _user_target(path: Path) -> Target:
 
     check_names(target, str(path))
     return target
+
+
+def require_version(path: Path, version: object, known: int) -> None:
+    if type(version) is not int:
+        raise Error(f"{path}: format_version must be a whole number without quotes, not {version!r}.")
+    if version != known:
+        raise Error(f"{path} has format version {version}, and this release reads {known}. Upgrade edgequant.")
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
