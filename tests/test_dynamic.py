@@ -159,3 +159,11 @@ def test_a_hugging_face_decoder_is_compiled_without_its_cache():
 def test_dynamic_shapes_that_cannot_be_are_refused(target, shapes, message):
     with pytest.raises(eq.Error, match=message):
         eq.compile(small_cnn(), uniform(4, 3, 12, 10), target, dynamic_shapes=shapes)
+
+
+def test_the_best_effort_learns_on_samples_of_many_lengths():
+    torch.manual_seed(0)
+    model = Net(lambda m, x: m.b(m.a(x).relu().mean(1)), a=nn.Linear(32, 32), b=nn.Linear(32, 8)).eval()
+    batches, x = [torch.randn(4, length, 32).cumsum(2) for length in range(3, 15)], torch.randn(1, 20, 32).cumsum(2)
+    options = {"precision": "8da4w", "dynamic_shapes": {"inputs": ({1: Dim("length", max=32)},)}}
+    assert decibels(model(x), eq.compile(model, batches, "xnnpack", effort="best", **options)(x)) > 20

@@ -47,13 +47,17 @@ def _export_arguments(model: nn.Module | ExportedProgram, example: Binding, shap
     if isinstance(model, ExportedProgram):
         return args, kwargs, shapes
     parameters = inspect.signature(model.forward).parameters
-    names = [*list(parameters)[: len(args)], *kwargs]
-    if isinstance(shapes, Mapping | tuple | list) and len(names) == len(args) + len(kwargs):
-        specs = _by_argument(shapes, names, [*args, *kwargs.values()])
-        values = [_widened(value, spec) for value, spec in zip([*args, *kwargs.values()], specs, strict=True)]
-        args, kwargs = tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
-        if not any(parameter.kind is parameter.VAR_POSITIONAL for parameter in parameters.values()):
-            shapes = dict(zip(names, specs, strict=True))
+    # As for torch.export, a starred parameter is one argument, which holds a tuple.
+    star = next((i for i, p in enumerate(parameters.values()) if p.kind is p.VAR_POSITIONAL and i < len(args)), None)
+    grouped = args if star is None else (*args[:star], tuple(args[star:]))
+    names = [*list(parameters)[: len(grouped)], *kwargs]
+    if isinstance(shapes, Mapping | tuple | list):
+        given = [*grouped, *kwargs.values()]
+        specs = _by_argument(shapes, names, given)
+        values = [_widened(value, spec) for value, spec in zip(given, specs, strict=True)]
+        args, kwargs = tuple(values[: len(grouped)]), dict(zip(kwargs, values[len(grouped) :], strict=True))
+        args = args if star is None else (*args[:star], *args[star])
+        shapes = dict(zip(names, specs, strict=True))
     # Hugging Face's decoders return their cache unless told not to. It is an object, which no file can give.
     returns_cache = any("Cache" in type(leaf).__name__ for leaf in pytree.tree_leaves(example.result))
     if returns_cache and "use_cache" in parameters and "use_cache" not in names:

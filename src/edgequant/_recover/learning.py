@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import fx
 
+from edgequant._ops import is_float
 from edgequant._quantize.parameters import QuantizedWeight, spread, stored_group_scales
 from edgequant._quantize.plan import Group, Plan, Step
 
@@ -17,6 +18,7 @@ from .sweep import Sweep
 
 _LEAST_LAYERS, _MOST_LAYERS = 2, 8
 _STEPS, _CHECKS, _BATCH = 120, 3, 32
+_BATCH_VALUES = 1 << 20
 _MOST_STRETCH = 0.125  # Of a scale's logarithm in each stage. The limits that kernels set have this much to spare.
 
 
@@ -78,15 +80,20 @@ def _trained(
         pairs = zip(simulator.run(nodes, given[cut:], judged), sweep.exact[cut:], strict=True)
         return sum(float(_loss(got, wanted)) for got, wanted in pairs)
 
+    # Chunks are sized for the model's widest tensor, and leave a narrow block too few values for a steady gradient.
+    widest = max(int(node.meta["val"].numel()) for node in nodes if is_float(node))
+    chunks_a_step = max(min(_BATCH_VALUES // widest, _BATCH // 2) // sweep.runs[0], 1)
     least, best = held_out_error(sweep.simulator), None
     optimizer = torch.optim.Adam(student.parameter_groups(), eps=1e-12)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min((done + 1) / 10, 1 - done / _STEPS))
     for done in range(1, _STEPS + 1 if least > 0 else 0):
-        chunk = int(torch.randint(cut, (), generator=sweep.generator))
-        runs = torch.randperm(sweep.runs[chunk], generator=sweep.generator)[:_BATCH]
+        chunks = torch.randperm(cut, generator=sweep.generator)[:chunks_a_step].tolist()
+        runs = {chunk: torch.randperm(sweep.runs[chunk], generator=sweep.generator)[:_BATCH] for chunk in chunks}
+        starts, ends = ([_some(side[chunk], runs[chunk]) for chunk in chunks] for side in (given, sweep.exact))
+        if len(chunks) > 1 and _are_alike(starts) and _are_alike(ends):
+            starts, ends = [_joined(starts)], [_joined(ends)]
         with torch.enable_grad():
-            [got] = student.run(nodes, [_some(given[chunk], runs)], judged)
-            loss = _loss(got, _some(sweep.exact[chunk], runs)) / least
+            loss = torch.stack(list(map(_loss, student.run(nodes, starts, judged), ends))).sum() / least
             if not (loss.requires_grad and loss.isfinite()):
                 break
             optimizer.zero_grad()
@@ -96,6 +103,17 @@ def _trained(
         if done % (_STEPS // _CHECKS) == 0 and (error := held_out_error(frozen := student.frozen())) < least:
             least, best = error, frozen
     return best
+
+
+def _are_alike(chunks: Sequence[Values]) -> bool:
+    """With dynamic shapes, they may differ in size, and hold sizes as well as tensors."""
+    if not all(isinstance(value, torch.Tensor) for value in chunks[0].values()):
+        return False
+    return all(value.shape[1:] == chunks[0][node].shape[1:] for chunk in chunks for node, value in chunk.items())
+
+
+def _joined(chunks: Sequence[Values]) -> Values:
+    return {node: torch.cat([chunk[node] for chunk in chunks]) for node in chunks[0]}
 
 
 def _some(values: Values, runs: torch.Tensor) -> Values:

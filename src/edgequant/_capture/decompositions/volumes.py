@@ -25,7 +25,8 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding:
     if isinstance(padding, str):
         ends = (reach // 2, reach - reach // 2) if padding == "same" else (0, 0)
     else:
-        ends, padding = per_axis(padding, 3)[:1] * 2, per_axis(padding, 3)[1:]
+        depth, *padding = per_axis(padding, 3)
+        ends = depth, depth
     x = F.pad(x, (0, 0, 0, 0, *ends)) if any(ends) else x
     taps = [x[:, :, at : x.shape[2] - reach + at : stride[0]] for at in range(0, reach + 1, dilation[0])]
     planes = torch.stack([tap.transpose(1, 2).flatten(0, 1) for tap in taps], 2).flatten(1, 2)
@@ -58,7 +59,7 @@ def avg_pool3d(x: Tensor, kernel: Any, stride: Any, padding: Any, ceil: bool, co
     return pooled / divisor if divisor else pooled
 
 
-@decomposes(aten.adaptive_avg_pool3d.default, when=lambda node: set(node.args[1]) != {1})  # type: ignore[arg-type]
+@decomposes(aten.adaptive_avg_pool3d.default, when=lambda node: set(node.args[1]) != {1})
 def adaptive_avg_pool3d(x: Tensor, sizes: list[int]) -> Tensor:
     pool = aten.adaptive_avg_pool2d.default
     return _in_turn(x, lambda y: pool(y, sizes[1:]), lambda y: pool(y, [sizes[0], y.shape[-1]]))
