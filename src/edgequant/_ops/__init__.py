@@ -1,7 +1,17 @@
 """One record an operator. `read(node)` turns any of its ATen spellings into the same `Call`."""
 
 from . import elementwise, integers, movers, reductions, weighted, windows  # noqa: F401  (they register their records)
-from .nodes import arguments, dtype_of, is_constant, is_float, module_stack, shape_of, source_line
+from .nodes import (
+    arguments,
+    dtype_of,
+    example_shape,
+    is_constant,
+    is_float,
+    module_stack,
+    shape_of,
+    size_of,
+    source_line,
+)
 from .record import OPS, Call, Layout, Op, Range, Unsupported, read
 
 __all__ = [
@@ -13,10 +23,12 @@ __all__ = [
     "Unsupported",
     "arguments",
     "dtype_of",
+    "example_shape",
     "is_constant",
     "is_float",
     "module_stack",
     "read",
     "shape_of",
+    "size_of",
     "source_line",
 ]

@@ -1,5 +1,6 @@
 """Questions about one FX node."""
 
+import math
 import os
 import re
 from pathlib import Path
@@ -20,6 +21,16 @@ def arguments(node: fx.Node) -> list[Any]:
 
 def shape_of(node: fx.Node) -> tuple[int, ...]:
     return tuple(node.meta["val"].shape)
+
+
+def example_shape(node: fx.Node) -> tuple[int, ...]:
+    """With the example's sizes where they are dynamic. Calling int() on such a size would fix it for good."""
+    shape: Any = shape_of(node)
+    return tuple(size if isinstance(size, int) else size.node.hint or 0 for size in shape)
+
+
+def size_of(node: fx.Node) -> int:
+    return math.prod(example_shape(node))
 
 
 def dtype_of(node: fx.Node) -> torch.dtype | None:

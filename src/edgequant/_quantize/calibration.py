@@ -8,7 +8,7 @@ from torch import fx
 
 from edgequant._capture import constant_value, run_stacked
 from edgequant._errors import Error
-from edgequant._ops import is_constant, is_float, source_line
+from edgequant._ops import is_constant, is_float, size_of, source_line
 
 from .fills import harmless_fills, without_fills
 from .plan import Group, Interval, Plan
@@ -22,9 +22,9 @@ _LARGEST_CHUNK = 7 << 20
 
 def chunk_size(graph: fx.Graph) -> int:
     """How many runs to compute at once."""
-    sizes = [node.meta["val"].numel() for node in graph.nodes if is_float(node) and node.op != "get_attr"]
+    sizes = [size_of(node) for node in graph.nodes if is_float(node) and node.op != "get_attr"]
     stored = sum(node.meta["val"].numel() for node in graph.nodes if is_float(node) and node.op == "get_attr")
-    return min(max(min(max(_CHUNK_VALUES, stored), _LARGEST_CHUNK) // max(map(int, sizes), default=1), 1), 128)
+    return min(max(min(max(_CHUNK_VALUES, stored), _LARGEST_CHUNK) // max([*sizes, 1]), 1), 128)
 
 
 def flattened(tensor: torch.Tensor) -> torch.Tensor:

@@ -4,11 +4,10 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from torch import fx
 
-from edgequant._ops import Call, Unsupported, is_constant, is_float, read, shape_of
+from edgequant._ops import Call, Unsupported, example_shape, is_constant, is_float, read, shape_of
 
 _JOINS = ("add", "sub", "maximum", "minimum")
 _KEEP_AXES = ("slice", "concat", "pad", "broadcast", "gather")
@@ -158,7 +157,7 @@ def _is_gate(node: fx.Node) -> bool:
 
 def _axis_after(call: Call, operand: fx.Node, axis: int) -> int | None:
     """Where an axis of the operand is in the result, if it is there unchanged."""
-    before, after, name = _sizes(operand), _sizes(call.node), call.op.name
+    before, after, name = example_shape(operand), example_shape(call.node), call.op.name
     rank, place = len(before), len(before) + axis
     if name == "reshape":
         key = before[axis], math.prod(before[place:])
@@ -181,12 +180,6 @@ def _axis_after(call: Call, operand: fx.Node, axis: int) -> int | None:
     return axis if after[axis] == before[axis] else None
 
 
-def _sizes(node: fx.Node) -> list[int]:
-    """Those of the example, where a size is dynamic."""
-    shape: Any = shape_of(node)
-    return [size if isinstance(size, int) else size.node.hint or 0 for size in shape]
-
-
 def _size(node: fx.Node, axis: int) -> int:
-    sizes = _sizes(node)
+    sizes = example_shape(node)
     return sizes[axis] if -axis <= len(sizes) else 1

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import fx
 
-from edgequant._ops import is_float
+from edgequant._ops import is_float, size_of
 from edgequant._quantize.parameters import QuantizedWeight, spread, stored_group_scales
 from edgequant._quantize.plan import Group, Plan, Step
 
@@ -81,7 +81,7 @@ def _trained(
         return sum(float(_loss(got, wanted)) for got, wanted in pairs)
 
     # Chunks are sized for the model's widest tensor, and leave a narrow block too few values for a steady gradient.
-    widest = max(int(node.meta["val"].numel()) for node in nodes if is_float(node))
+    widest = max(size_of(node) for node in nodes if is_float(node))
     chunks_a_step = max(min(_BATCH_VALUES // widest, _BATCH // 2) // sweep.runs[0], 1)
     least, best = held_out_error(sweep.simulator), None
     optimizer = torch.optim.Adam(student.parameter_groups(), eps=1e-12)

@@ -9,7 +9,7 @@ from torch import fx
 
 from edgequant._formats.pte.interface import Interface, set_interface
 from edgequant._formats.pte.program import Finding, Program
-from edgequant._ops import read, shape_of
+from edgequant._ops import read, shape_of, size_of
 from edgequant._report.quality import Run
 
 from .job import Draft, Job
@@ -56,8 +56,7 @@ def affordable_runs(job: Job, macs: float, least: int) -> Sequence[Run]:
     for call in filter(None, map(read, job.simulation.graph.nodes)):
         if call.weight and call.roles:
             weight = shape_of(call.weight)
-            outputs = math.prod(getattr(getattr(size, "node", None), "hint", size) or 1 for size in shape_of(call.node))
-            each += outputs * math.prod(weight) // weight[call.roles.channel_axis]
+            each += size_of(call.node) * math.prod(weight) // weight[call.roles.channel_axis]
     by_size = sorted(range(len(job.runs)), key=lambda index: sum(x.size for x in job.runs[index].inputs))
     order = dict.fromkeys([by_size[0], by_size[-1], *range(len(job.runs))])
     return [job.runs[index] for index in order][: max(least, int(macs / each))]

@@ -14,7 +14,7 @@ from torch import fx
 
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
-from edgequant._ops import is_float, read
+from edgequant._ops import is_float, read, size_of
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
 
@@ -67,7 +67,7 @@ def affordable_runs(graph: fx.Graph) -> int:
             if call and call.weight and call.roles:
                 weight = call.weight.meta["val"]
                 each += weight.numel() // weight.shape[call.roles.channel_axis]
-            work += int(node.meta["val"].numel() * each)
+            work += size_of(node) * each
     return min(max(int(_WORK / work), 1), _MOST_RUNS)
 
 
