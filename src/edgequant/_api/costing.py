@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgequant._ops import is_float
+from edgequant._ops import is_float, size_of
 from edgequant._recover.search.allocation import CYCLES, FLASH, SRAM, Allocation
 from edgequant._recover.search.space import Space
 from edgequant._report import Report
@@ -33,7 +33,7 @@ class Probe:
         for step in fitted.plan:
             if not (step.call and step.precision):
                 continue
-            values = sum(int(node.meta["val"].numel()) for node in (step.node, *step.call.inputs) if is_float(node))
+            values = sum(size_of(node) for node in (step.node, *step.call.inputs) if is_float(node))
             largest = max(largest, size := values * step.precision.activation_bits / 8)
             if (layer := index.get(step.module)) is None:
                 continue
