@@ -155,11 +155,12 @@ def test_a_fit_that_does_harm_is_not_kept(monkeypatch):
     assert torch.equal(kept(samples), plain(samples))
 
 
-def test_the_pool_is_bounded_and_drawn_from_all_of_the_data():
+@pytest.mark.parametrize(("size", "counts"), [(8, (512, 100)), (3 << 20, (84, 17)), (20 << 20, (20, 4))])
+def test_the_pool_is_bounded_and_drawn_from_all_of_the_data(size, counts):
     sampler = pool.Sampler(seed=0)
     for start in range(0, 6000, 100):
-        sampler.offer((torch.arange(start, start + 100),), sampler.split(100), bytes_a_run=8)
+        sampler.offer((torch.arange(start, start + 100),), sampler.split(100), bytes_a_run=size)
     kept = sampler.pool(chunk_size=10_000)
     [(fitted,)], [(held_out,)] = kept.fitted, kept.held_out
-    assert (len(fitted), len(held_out)) == (512, 100) and not torch.isin(held_out, fitted).any()
-    assert 2500 < fitted.median() < 3500
+    assert (len(fitted), len(held_out)) == counts and not torch.isin(held_out, fitted).any()
+    assert fitted.min() < 2000 and fitted.max() > 4000

@@ -14,6 +14,8 @@ _FITTED_RUNS, _HELD_OUT_RUNS = 512, 100
 # For the widest tensor of all runs together. Fitting holds several such tensors, in float and as quantized.
 _FITTED_BYTES, _HELD_OUT_BYTES = 400 << 20, 80 << 20
 _LEAST_RUNS = 2
+# What a hundred samples give. More gain little, and are kept only while they take half of those bytes.
+_ENOUGH_FITTED, _ENOUGH_HELD_OUT = 84, 17
 
 
 @dataclass(frozen=True)
@@ -25,16 +27,21 @@ class Pool:
 class _Reservoir:
     """Every run offered has the same chance to stay, wherever it comes in the data."""
 
-    def __init__(self, runs: int, size: int, rng: random.Random) -> None:
-        self._most_runs, self._most_bytes, self._rng = runs, size, rng
+    def __init__(self, runs: int, enough: int, size: int, rng: random.Random) -> None:
+        self._most_runs, self._enough, self._most_bytes, self._rng = runs, enough, size, rng
         self._heap: list[tuple[float, int, int, Chunk]] = []
         self._offered = self._bytes = 0
 
     def offer(self, run: Chunk, size: int) -> None:
         heapq.heappush(self._heap, (self._rng.random(), self._offered, size, tuple(t.clone() for t in run)))
         self._offered, self._bytes = self._offered + 1, self._bytes + size
-        while len(self._heap) > (_LEAST_RUNS if self._bytes > self._most_bytes else self._most_runs):
+        while len(self._heap) > self._room():
             self._bytes -= heapq.heappop(self._heap)[2]
+
+    def _room(self) -> int:
+        if self._bytes > self._most_bytes:
+            return _LEAST_RUNS
+        return self._enough if self._bytes > self._most_bytes / 2 else self._most_runs
 
     def chunks(self, size: int) -> list[Chunk]:
         runs = [entry[-1] for entry in sorted(self._heap)]
@@ -47,8 +54,8 @@ class Sampler:
 
     def __init__(self, seed: int) -> None:
         self._rng = random.Random(seed)
-        self._fitted = _Reservoir(_FITTED_RUNS, _FITTED_BYTES, self._rng)
-        self._held_out = _Reservoir(_HELD_OUT_RUNS, _HELD_OUT_BYTES, self._rng)
+        self._fitted = _Reservoir(_FITTED_RUNS, _ENOUGH_FITTED, _FITTED_BYTES, self._rng)
+        self._held_out = _Reservoir(_HELD_OUT_RUNS, _ENOUGH_HELD_OUT, _HELD_OUT_BYTES, self._rng)
         self._seen, self._next_held_out = 0, 1  # The second run, so that two are enough.
 
     def split(self, runs: int) -> list[bool]:
