@@ -133,14 +133,15 @@ def test_the_arena_of_tflite_micro_limits_the_16_bit_layers(model):
 
 
 def test_a_metric_is_given_the_float_model_and_then_real_builds(model, npu):
-    given, expected = [], model(FRESH).detach()
+    given, gradients, expected = [], [], model(FRESH).detach()
 
     def metric(candidate):
         given.append(type(candidate))
+        gradients.append(torch.is_grad_enabled())
         return 1 - (candidate(FRESH) - expected).norm() / expected.norm()
 
     build = eq.compile(model, SAMPLES, npu, effort="fast", budget=eq.Budget(metric=metric, max_drop=0.1))
-    assert given[0] is nn.Sequential and set(given[1:]) == {eq.Build}
+    assert given[0] is nn.Sequential and set(given[1:]) == {eq.Build} and not any(gradients)
     assert 0.9 <= metric(build) < 0.96 and build.report.goals[0].reached == pytest.approx(float(metric(build)))
 
 

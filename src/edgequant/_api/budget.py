@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import torch
+
 from edgequant._errors import Error
 from edgequant._report import Report
 from edgequant._targets import Target
@@ -67,6 +69,7 @@ def costs_of(report: Report) -> tuple[float, float, float]:
     return next(iter(report.file_bytes.values())) / 1024, 0, (report.arena_bytes or 0) / 1024
 
 
+@torch.no_grad()
 def score(budget: Budget, model: Any) -> float:
     assert budget.metric
     result = budget.metric(model)
