@@ -69,6 +69,17 @@ def test_weights_in_groups_gain():
     assert default > fast + 4
 
 
+@pytest.mark.parametrize("target", ["litert", "neutron"])  # A scale for each channel, and one for all.
+def test_clipping_does_not_weaken_the_result(target):
+    torch.manual_seed(0)
+    model = nn.Linear(64, 32, bias=False).eval()
+    nn.init.normal_(model.weight)
+    fresh = torch.randn(16, 40, 64)
+    got = eq.compile(model, torch.randn(96, 40, 64), target, precision="a8w3")(fresh)
+    wanted = model(fresh).detach()
+    assert float((got * wanted).sum() / wanted.square().sum()) == pytest.approx(1, abs=0.005)
+
+
 UNEVEN = {
     "relu": (lambda: uneven(nn.Conv2d(3, 8, 1), [nn.ReLU()], nn.Conv2d(8, 8, 3, groups=8)), IMAGE),
     "pool": (lambda: uneven(nn.Conv2d(3, 8, 3), [nn.LeakyReLU(), nn.MaxPool2d(2)], nn.Conv2d(8, 4, 1)), IMAGE),

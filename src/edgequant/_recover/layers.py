@@ -14,6 +14,7 @@ from edgequant._ops import Call, shape_of
 from edgequant._quantize.parameters import QuantizedWeight, least_weight_scales, spread, stored_group_scales
 from edgequant._quantize.plan import Group, Plan, Step
 
+from .gain import lost_gain
 from .matrices import from_matrix, patches, positions, to_matrix
 from .metric import Metric, metrics
 from .rounding import Scaling, round_weight
@@ -91,7 +92,7 @@ def fit_layer(
     x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
     x.sub_(x_mean), y.sub_(y_mean)
     parts = metrics(x, math.prod(shape_of(call.weight)[2:]), _work_for(steps[0]).widest)
-    drift = torch.zeros_like(bias)
+    drift, power = torch.zeros_like(bias), y.square().sum(1, keepdim=True)
     if alone:
         weight = _refitted(
             weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(held_out.x - x_mean, held_out.y - y_mean)
@@ -104,6 +105,9 @@ def fit_layer(
     scaling = _scaling(steps[0], weight, torch.stack(least).amax(0).to(x.device))
     unrounded, scales = round_weight(weight, [metric for metric, _ in parts], scaling)
     values = unrounded.round().clamp_(*precision.weight_limits)
+    if alone:
+        rounded = values * scales.repeat_interleave(scaling.width, 1)
+        scales = scaling.stored(scales * lost_gain(power, weight, rounded, parts, scaling.tied))
     if corrects:
         bias = y_mean - x_mean @ (values * scales.repeat_interleave(scaling.width, 1))
     if not all(part.isfinite().all() for part in (unrounded, scales, bias)):
