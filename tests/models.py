@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from edgequant._report.quality import sqnr_db
+from edgequant._verify.quality import sqnr_db
 
 
 class Net(nn.Module):

@@ -7,10 +7,10 @@ import edgequant as eq
 from edgequant._capture import canonicalize, capture, constant_value
 from edgequant._ops import is_constant
 from edgequant._quantize.calibration import Ranges
+from edgequant._quantize.float_operators import keep_for
 from edgequant._quantize.insertion import insert_qdq
-from edgequant._quantize.keeping import keep_for
 from edgequant._quantize.parameters import round_to_nearest
-from edgequant._quantize.planning import make_plan
+from edgequant._quantize.planner import make_plan
 from edgequant._quantize.qdq import parse
 from edgequant._quantize.selection import Selection
 from edgequant._targets import Precision

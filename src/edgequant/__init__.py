@@ -11,9 +11,9 @@ _HOMES = {
     "TosaSpecification": "_targets.tosa_spec",
     "compile": "_api.compile",
     "lower": "_api.lower",
-    "Build": "_api.build",
-    "load": "_api.build",
-    "Budget": "_api.budget",
+    "Build": "_build.build",
+    "load": "_build.build",
+    "Budget": "_pipeline.budget",
     **dict.fromkeys(
         (
             "NeutronQuantizer",
@@ -50,9 +50,9 @@ _HOMES = {
     "extract_output_dequant_params_through_permute": "_quantize.integer_io.search",
     "QuantizedInputWrapper": "_quantize.integer_io.wrappers",
     "QuantizedOutputWrapper": "_quantize.integer_io.wrappers",
-    "QuantizeInputs": "_formats.pte.io_passes",
-    "QuantizeOutputs": "_formats.pte.io_passes",
-    "get_config_method_name": "_formats.pte.io_passes",
+    "QuantizeInputs": "_backends.executorch.io_passes",
+    "QuantizeOutputs": "_backends.executorch.io_passes",
+    "get_config_method_name": "_backends.executorch.io_passes",
 }
 _MODULES = ("qdq",)
 

@@ -7,18 +7,18 @@ from typing import Any
 from torch import nn
 from torch.export import ExportedProgram
 
-from edgequant._capture import Samples, runnable
+from edgequant._backends.npu import placements, predict
+from edgequant._backends.tosa.backend import specification
+from edgequant._data.models import runnable
+from edgequant._data.samples import Samples
 from edgequant._lower import check_rewrites, integer_graph
 from edgequant._lower.placement import check_limits
+from edgequant._pipeline.graphs import canonical
+from edgequant._pipeline.options import interface_for, selection_for, target_with
 from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.parameters import round_to_nearest
-from edgequant._quantize.planning import make_plan
+from edgequant._quantize.planner import make_plan
 from edgequant._report import Placement
-
-from .backends.placing import placements, predict
-from .backends.tosa import specification
-from .capturing import canonical
-from .options import interface_for, selection_for, target_with
 
 # Stands in for calibration. Placement goes by shapes, types and weights, and not by the activations' ranges.
 _ANY_RANGE = (-4.0, 4.0)
@@ -53,11 +53,11 @@ def check(
     simulation = insert_qdq(captured.module, plan, round_to_nearest(plan, lambda _: _ANY_RANGE))
     graph = integer_graph(simulation, captured.input_names, captured.output_names, chosen, io, layout)
     if "tflite" in chosen.formats:
-        from edgequant._formats.tflite import legalize
+        from edgequant._backends.tflite import legalize
 
         graph = legalize(graph, chosen)
     else:
-        from edgequant._formats.tosa import write
+        from edgequant._backends.tosa import write
 
         write(graph, specification(chosen))
     if chosen.npu:

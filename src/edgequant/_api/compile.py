@@ -9,21 +9,28 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 
-from edgequant._capture import Samples, runnable
-from edgequant._capture.export import evaluating
+from edgequant._backends.registry import require_formats
+from edgequant._build.build import Build
+from edgequant._data.files import inputs_of, read_samples
+from edgequant._data.models import evaluating, runnable
+from edgequant._data.samples import Samples
 from edgequant._errors import Error
-
-from .backends import require_formats
-from .budget import Budget, require_measurable, score
-from .build import Build
-from .capturing import canonical
-from .datafiles import inputs_of, read_samples
-from .fitting import observe
-from .options import interface_for, one_of, selection_for, target_with, usable_device, whole_number, with_arena_cache
-from .problem import Problem
-from .recipe import read_recipe
-from .searching import search
-from .solving import solve
+from edgequant._pipeline.budget import Budget, require_measurable, score
+from edgequant._pipeline.flow import solve
+from edgequant._pipeline.graphs import canonical
+from edgequant._pipeline.observations import observe
+from edgequant._pipeline.options import (
+    interface_for,
+    one_of,
+    selection_for,
+    target_with,
+    usable_device,
+    whole_number,
+    with_arena_cache,
+)
+from edgequant._pipeline.problem import Problem
+from edgequant._pipeline.recipe import read_recipe
+from edgequant._search.search import search
 
 
 def compile(

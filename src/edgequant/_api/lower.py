@@ -10,23 +10,22 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torch.utils import _pytree as pytree
 
+from edgequant._backends.registry import Job, build_for, require_formats
+from edgequant._build.build import Build
 from edgequant._capture import Captured, canonicalize, capture, flat_copy, require_supported, run_stacked
-from edgequant._capture.batching import free_batch
-from edgequant._capture.binding import tensors_of
-from edgequant._capture.training import plain_norms, to_inference
+from edgequant._capture.batch_size import free_batch
+from edgequant._capture.modes import plain_norms, to_inference
+from edgequant._data.arguments import tensors_of
 from edgequant._errors import Error
 from edgequant._ops import dtype_of, read, shape_of
-from edgequant._quantize.keeping import keep_for, runs_float
+from edgequant._pipeline.diagnosis import concluded
+from edgequant._pipeline.options import one_of
+from edgequant._quantize.float_operators import keep_for, runs_float
 from edgequant._quantize.pt2e.observers import is_prepared
 from edgequant._quantize.qdq import parse
 from edgequant._report import Report
-from edgequant._report.quality import Run
 from edgequant._targets import Precision, load_target
-
-from .backends import Job, build_for, require_formats
-from .build import Build
-from .diagnosing import concluded
-from .options import one_of
+from edgequant._verify.quality import Run
 
 
 def lower(

@@ -1,11 +1,10 @@
 """From the user's model to a canonical FX graph, in which every node is an operator that has a record."""
 
 from .canonical import canonicalize, require_supported
-from .editing import add_constant, constant_value, set_constant
+from .edits import add_constant, constant_value, set_constant
 from .execution import run_node, run_stacked
-from .export import Captured, capture, flat_copy, runnable
+from .export import Captured, capture, flat_copy
 from .marks import COMPOSITE, FLOAT, STATE_OUTPUT, WIDE
-from .samples import Samples
 
 __all__ = [
     "COMPOSITE",
@@ -13,7 +12,6 @@ __all__ = [
     "STATE_OUTPUT",
     "WIDE",
     "Captured",
-    "Samples",
     "add_constant",
     "canonicalize",
     "capture",
@@ -22,6 +20,5 @@ __all__ = [
     "require_supported",
     "run_node",
     "run_stacked",
-    "runnable",
     "set_constant",
 ]

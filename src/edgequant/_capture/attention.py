@@ -8,7 +8,7 @@ from torch import fx
 
 from edgequant._ops import Range, is_float, read, shape_of
 
-from .editing import add_constant, constant_value, replace_with
+from .edits import add_constant, constant_value, replace_with
 from .marks import WIDE
 
 # A score this far down weighs nothing, and an integer addition can still hold it beside the real scores.

@@ -13,8 +13,8 @@ from edgequant._targets import Precision, Target
 
 from .attention import soften_masks, widen_attention
 from .decompositions import FORMS, decomposition_of, mark_states
-from .editing import add_constant, constant_value, mutates, replace_with, substitute, tidy
-from .folding import fold_affine, fold_norm
+from .edits import add_constant, constant_value, mutates, replace_with, substitute, tidy
+from .folds import fold_affine, fold_norm
 from .marks import COMPOSITE, REFUSED, WIDE
 from .mutation import remove_mutation
 

@@ -12,7 +12,7 @@ import torch
 from torch import fx
 from torch.utils import _pytree as pytree
 
-from .editing import constant_value
+from .edits import constant_value
 
 aten: Any = torch.ops.aten
 Visitor = Callable[[fx.Node, torch.Tensor], torch.Tensor | None]

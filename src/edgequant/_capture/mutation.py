@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from .editing import mutates
+from .edits import mutates
 
 aten: Any = torch.ops.aten
 # These give back their argument itself in eval mode, though their schemas do not say so.

@@ -47,7 +47,7 @@ def _examples(source: str, loaded: LoadedModel, shapes: list[tuple[int, ...]]) -
     """The source's own, or else ones: a valid index, and within the domain of a logarithm or a division."""
     import torch
 
-    from edgequant._api.datafiles import inputs_of
+    from edgequant._data.files import inputs_of
 
     given = loaded.example_inputs
     if loaded.is_exported:

@@ -58,9 +58,9 @@ def compile(
 ) -> None:
     """Quantize a model, verify its file in the real runtime, and save the build."""
     with working(as_json), _no_logging():
-        from edgequant._api.build import manifest_of, with_manifest
-        from edgequant._api.datafiles import find_files, inputs_of
-        from edgequant._api.storage import check_destination
+        from edgequant._build.build import manifest_of, with_manifest
+        from edgequant._build.storage import check_destination
+        from edgequant._data.files import find_files, inputs_of
         from edgequant._targets import Precision, load_target
 
         # What is quick to check comes before the model, whose loading takes seconds.

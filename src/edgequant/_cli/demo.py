@@ -21,7 +21,7 @@ def demo(
 ) -> None:
     """Train a small network on handwritten digits, compile it, and compare its file with the float model."""
     with working(as_json):
-        from edgequant._api.storage import check_destination
+        from edgequant._build.storage import check_destination
         from edgequant._targets import load_target
 
         load_target(target)

@@ -13,8 +13,8 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from edgequant._build.pixels import FILTERS, Pixels
 from edgequant._errors import Error, needs_extra, suggest
-from edgequant._formats.pixels import FILTERS, Pixels
 from edgequant._progress import step
 
 _SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory or timm:NAME."

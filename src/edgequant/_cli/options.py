@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from edgequant._build.pixels import Pixels
 from edgequant._errors import Error
-from edgequant._formats.pixels import Pixels
 
 if TYPE_CHECKING:
-    from edgequant._api.datafiles import Input, Samples
+    from edgequant._data.files import Input, Samples
 
 
 def _option(panel: str, *names: str, metavar: str, help: str) -> Any:
@@ -132,7 +132,7 @@ def open_data(
     limit: int | None,
 ) -> "Samples":
     """The samples, with the user's `chosen` pixel options over the model's `usual` ones."""
-    from edgequant._api.datafiles import read_samples
+    from edgequant._data.files import read_samples
 
     pixels = replace(usual or Pixels(), **chosen) if chosen else usual
     samples = read_samples(path, inputs, pixels=pixels, keys=keys or (), limit=limit)

@@ -14,8 +14,8 @@ from .console import show, show_json, working
 if TYPE_CHECKING:
     import numpy as np
 
-    from edgequant._api.build import Build
-    from edgequant._api.datafiles import Samples
+    from edgequant._build.build import Build
+    from edgequant._data.files import Samples
 
 _MOST_VALUES_SHOWN = 6
 
@@ -36,8 +36,8 @@ def run(
 ) -> None:
     """Run a saved build's file in the real runtime. Images are prepared as they were for calibration."""
     with working(as_json):
-        from edgequant._api.build import load, manifest_of
-        from edgequant._api.datafiles import Input
+        from edgequant._build.build import load, manifest_of
+        from edgequant._data.files import Input
 
         pixel_options = options.parse_pixels(mean, std, white, resize)
         if out and (out.exists() or out.suffix != ".npz" or not out.parent.is_dir()):
@@ -70,7 +70,7 @@ def run(
 
 def _results(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np.ndarray"]]]:
     """Each sample's source and outputs; or each call's, where the outputs have no batch axis."""
-    from edgequant._api.build import manifest_of, run_arrays
+    from edgequant._build.build import manifest_of, run_arrays
 
     manifest, sources = manifest_of(build), samples.names()
     batch = manifest.inputs[0].model_shape[0] if samples.batch_size > 1 else 1

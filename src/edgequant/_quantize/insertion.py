@@ -13,7 +13,7 @@ from edgequant._ops import is_constant
 from . import qdq  # noqa: F401  (registers the operators)
 from .parameters import Parameters, QuantizedWeight
 from .plan import Group, Plan, Step
-from .planning import UNGROUPED
+from .planner import UNGROUPED
 
 WIDER = "edgequant_wider"  # A key of `node.meta`: why a weight has more bits than were asked for.
 

@@ -6,7 +6,7 @@ import torch
 from torch import fx
 
 from edgequant._capture import constant_value, set_constant
-from edgequant._capture.editing import tidy
+from edgequant._capture.edits import tidy
 from edgequant._ops import arguments, read
 from edgequant._quantize.plan import Group, Plan, Step
 

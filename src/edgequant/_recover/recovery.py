@@ -11,11 +11,11 @@ from edgequant._quantize.calibration import Ranges
 from edgequant._quantize.parameters import Parameters, round_to_nearest
 from edgequant._quantize.plan import Interval, Plan
 
+from .answers import answers, error
 from .equalization import equalize
 from .evidence import Evidence
-from .judging import answers, error
-from .learning import blocks, learn_block
 from .sweep import Sweep
+from .tuner import blocks, learn_block
 
 Planner = Callable[[fx.Graph, Mapping[fx.Node, Interval]], Plan]
 

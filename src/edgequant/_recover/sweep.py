@@ -24,9 +24,9 @@ from edgequant._quantize.parameters import (
 )
 from edgequant._quantize.plan import Group, Interval, Plan, Step
 
-from .clipping import clippable, least_error_range, own_lattice
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
 from .pool import Pool
+from .ranges import clippable, least_error_range, own_lattice
 from .simulation import Simulator, Values, varying
 
 

@@ -1,6 +1,6 @@
 """What each target requires, as data: one TOML file a target, read into a frozen schema."""
 
-from .loading import builtin_targets, load_target
+from .files import builtin_targets, load_target
 from .precision import Precision
 from .schema import Target, Vela
 

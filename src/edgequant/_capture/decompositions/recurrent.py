@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
+from edgequant._capture.marks import STATE_OUTPUT
 from edgequant._ops import Range, Unsupported, read
 
-from ..marks import STATE_OUTPUT
 from .registry import decomposes
 
 aten: Any = torch.ops.aten

@@ -7,9 +7,10 @@ from torch import fx
 from torch.utils import _pytree as pytree
 
 from edgequant._errors import suggest
-from edgequant._quantize.integer_io.movers import Movers
-from edgequant._quantize.integer_io.quant_args import QuantArgs, check_index, quant_args_of
 from edgequant._quantize.qdq import InvalidValue, parse
+
+from .movers import Movers
+from .quant_args import QuantArgs, check_index, quant_args_of
 
 
 def extract_input_shapes_from_graph(module: fx.GraphModule) -> dict[int, tuple[int, ...]]:

@@ -10,9 +10,10 @@ import torch
 from torch import fx, nn
 from torch.utils import _pytree as pytree
 
-from edgequant._quantize.integer_io import search
-from edgequant._quantize.integer_io.quant_args import QuantArgs, check_index, checked
 from edgequant._quantize.qdq import InvalidValue
+
+from . import search
+from .quant_args import QuantArgs, check_index, checked
 
 _decomposed = torch.ops.quantized_decomposed
 

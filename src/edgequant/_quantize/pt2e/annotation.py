@@ -17,13 +17,13 @@ from torchao.quantization.pt2e.quantizer import (
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from edgequant._capture import FLOAT
-from edgequant._capture.training import is_dropout
+from edgequant._capture.modes import is_dropout
 from edgequant._errors import Error
 from edgequant._numerics import integer_range
 from edgequant._ops import read, shape_of, source_line
+from edgequant._quantize.plan import Configured, Edge, Group, Plan, Step
+from edgequant._quantize.selection import Selection
 
-from ..plan import Configured, Edge, Group, Plan, Step
-from ..selection import Selection
 from . import norms
 from .configs import fake_quantizing, least_scale, on_axis, weight_spec
 from .observers import PER_CHANNEL, RangeObserver, Tap, observer_in

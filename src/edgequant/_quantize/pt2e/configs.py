@@ -11,8 +11,8 @@ from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, Qu
 
 from edgequant._errors import Error
 from edgequant._numerics.qparams import SMALLEST_SCALE
+from edgequant._quantize.plan import Configured
 
-from ..plan import Configured
 from .observers import PER_CHANNEL, SYMMETRIC, PerChannelPeakObserver, RangeObserver
 
 _AVERAGING = 0.05  # Ranges follow about the last twenty batches, so that they keep up with a short fine-tuning.

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, fx
 
 from edgequant._capture import add_constant, constant_value
-from edgequant._capture.editing import substitute
-from edgequant._capture.folding import norm_affine, scale_channels, scale_output_channels
+from edgequant._capture.edits import substitute
+from edgequant._capture.folds import norm_affine, scale_channels, scale_output_channels
 from edgequant._ops import Call, arguments, read
 
 aten: Any = torch.ops.aten

@@ -9,8 +9,7 @@ from torchao.quantization.pt2e import FakeQuantizeBase, FixedQParamsObserver, Ob
 
 from edgequant._errors import Error
 from edgequant._numerics.qparams import SMALLEST_SCALE
-
-from ..plan import Grid, Interval
+from edgequant._quantize.plan import Grid, Interval
 
 SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
 PER_CHANNEL = (torch.per_channel_symmetric, torch.per_channel_affine)

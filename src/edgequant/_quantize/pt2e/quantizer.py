@@ -8,25 +8,25 @@ from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantizer import QuantizationConfig, Quantizer
 
 from edgequant._capture import canonicalize, flat_copy
-from edgequant._capture.batching import free_batch
-from edgequant._capture.editing import tidy
-from edgequant._capture.folding import has_statistics, layer_before
+from edgequant._capture.batch_size import free_batch
+from edgequant._capture.edits import tidy
+from edgequant._capture.folds import has_statistics, layer_before
+from edgequant._capture.modes import give_norms_a_layer, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
-from edgequant._capture.training import give_norms_a_layer, plain_norms, to_inference
 from edgequant._errors import Error, suggest
 from edgequant._ops import arguments, source_line
+from edgequant._quantize.float_operators import keep_for
+from edgequant._quantize.plan import Configured, Plan
+from edgequant._quantize.planner import make_plan
+from edgequant._quantize.selection import Selection, modules_of
 from edgequant._targets import Target, builtin_targets, load_target
 from edgequant._targets.tosa_spec import TosaSpecification
 
-from ..keeping import keep_for
-from ..plan import Configured, Plan
-from ..planning import make_plan
-from ..selection import Selection, modules_of
 from . import norms
 from .annotation import Annotator
 from .configs import fake_quantizes, get_symmetric_quantization_config, precision_of
 from .distributed import ShareBuffers
-from .finishing import Finisher, one_node_a_tensor
+from .last_steps import Finisher, one_node_a_tensor
 from .observers import is_prepared
 from .view import View
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import fx
 
-from edgequant._capture.folding import has_statistics
-from edgequant._capture.training import is_dropout
+from edgequant._capture.folds import has_statistics
+from edgequant._capture.modes import is_dropout
 
 
 @dataclass(frozen=True)

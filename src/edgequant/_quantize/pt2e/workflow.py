@@ -13,13 +13,13 @@ from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
-from edgequant._capture.editing import mutates, substitute, tidy
-from edgequant._capture.folding import fold_norm
+from edgequant._capture.edits import mutates, substitute, tidy
+from edgequant._capture.folds import fold_norm
+from edgequant._capture.modes import mode_position, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
-from edgequant._capture.training import mode_position, plain_norms, to_inference
 from edgequant._errors import Error
 
-from .finishing import uncalibrated
+from .last_steps import uncalibrated
 from .observers import is_prepared
 from .quantizer import KEEP, PlanQuantizer, exported_module
 

@@ -1,7 +1,7 @@
 """Reading quantize and dequantize nodes. Importing this registers their operators with torch."""
 
-from edgequant._quantize.qdq.parser import QDQ, operator_of, parse, value_of
-from edgequant._quantize.qdq.validation import InvalidValue, validate_quant_scales, validate_quant_zeropoints
+from .parser import QDQ, operator_of, parse, value_of
+from .validation import InvalidValue, validate_quant_scales, validate_quant_zeropoints
 
 __all__ = [
     "QDQ",

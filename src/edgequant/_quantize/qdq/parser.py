@@ -11,7 +11,7 @@ import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed, t
 from torch import fx
 from torchao.quantization.quant_primitives import _get_and_check_qmin_qmax  # Also registers the affine operators.
 
-from edgequant._quantize.qdq.blocks import Blocks, Shape
+from .blocks import Blocks, Shape
 
 Granularity = Literal["tensor", "channel", "group", "token"]
 

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._quantize.qdq.parser import chooses_qparams, parse
+from .parser import chooses_qparams, parse
 
 _IMPLICIT = "IS_IMPLICIT_Q_DQ_TAG"  # The key that ExecuTorch's XNNPACK backend reads.
 

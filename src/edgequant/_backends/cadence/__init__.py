@@ -1,0 +1,1 @@
+"""Cadence's operators in an ExecuTorch program."""

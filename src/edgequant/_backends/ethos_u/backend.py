@@ -1,0 +1,66 @@
+"""Vela's compilation of the TFLite file for an Ethos-U, and its estimates."""
+
+from collections import defaultdict
+from dataclasses import asdict
+
+from edgequant._backends import tflite
+from edgequant._backends.job import Draft, Job
+from edgequant._backends.npu import placements, predict
+from edgequant._errors import Error
+from edgequant._ir import Graph, Node
+from edgequant._report import CpuOperator, LayerCost, Npu
+
+from .vela import Layer, VelaResult, compile_with_vela, result_names
+
+
+def add(job: Job, draft: Draft) -> None:
+    settings = job.target.vela
+    if settings is None or "tflite" not in draft.files:
+        raise Error(f"Target {job.target.name}: the vela format needs a [vela] table, and tflite before it in formats.")
+    graph, source = tflite.legalize(job.graph, job.target), draft.files["tflite"][1]
+    result = compile_with_vela(source, ".tflite", **asdict(settings))
+    draft.add_file("vela", "model_vela.tflite", result.data)
+
+    # Vela has the last word on the place, and the target's limits give the reason with its numbers.
+    predicted = predict(graph, job.target) if job.target.npu else {}
+    nodes, refused = nodes_by_name(graph, source), refusals(graph, source, result)
+    on_cpu = {node: predicted.get(node, reason) for node, reason in refused.items()}
+    listed = tuple(
+        CpuOperator(
+            operator, (node.origin.module or str(node.origin)) if node else output, on_cpu[node] if node else why
+        )
+        for operator, output, why in result.cpu_operators
+        for node in [nodes.get(output)]
+    )
+    costs = result.inference_seconds * 1000, result.sram_kib, result.flash_kib
+    system = settings.accelerator, settings.system_config, settings.memory_mode
+    draft.update(
+        npu=Npu(*system, result.cycles, *costs, result.npu_operators, listed),
+        placement=placements(graph, on_cpu),
+        layer_costs=_layer_costs(nodes, result.layers),
+    )
+    draft.extend(notes=["model_vela.tflite runs only on the NPU, so it was not run; model.tflite, its source, was."])
+
+
+def nodes_by_name(graph: Graph, source: bytes) -> dict[str, Node]:
+    """By the name that each node's result has in `source`, the graph's TFLite file."""
+    return dict(zip(result_names(source), graph.nodes, strict=True))
+
+
+def refusals(graph: Graph, source: bytes, result: VelaResult) -> dict[Node, str]:
+    """The nodes that Vela left on the CPU, with its reasons."""
+    nodes = nodes_by_name(graph, source)
+    return {nodes[entry.output]: entry.reason for entry in result.cpu_operators if entry.output in nodes}
+
+
+def _layer_costs(nodes: dict[str, Node], layers: list[Layer]) -> tuple[LayerCost, ...]:
+    """Vela adds to a result's name for the steps on the way to it. A step with another name counts with the next."""
+    by_module, module = defaultdict(list), ""
+    for layer in reversed(layers):
+        if name := max((name for name in nodes if layer.name.startswith(name)), key=len, default=None):
+            module = nodes[name].origin.module
+        by_module[module].append(layer)
+    return tuple(
+        LayerCost(module, sum(layer.cycles for layer in own), sram_bytes=max(layer.sram_bytes for layer in own))
+        for module, own in reversed(by_module.items())
+    )

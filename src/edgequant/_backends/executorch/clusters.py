@@ -1,0 +1,139 @@
+"""A Q/DQ graph as ExecuTorch's backends see it: operators between a dequantize on each input and one quantize."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from operator import getitem
+from typing import Any
+
+import torch
+from torch import fx
+
+from edgequant._capture import FLOAT, constant_value
+from edgequant._capture.canonical import is_quantization
+from edgequant._capture.edits import inherited, sole_user
+from edgequant._numerics import QParams
+from edgequant._ops import Call, is_constant, is_float, read
+from edgequant._quantize.float_operators import gives_floats
+from edgequant._quantize.qdq import parse
+
+aten: Any = torch.ops.aten
+quantized: Any = torch.ops.quantized_decomposed
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """`inputs` are the parameters of the node's float operands, and `output` those of `quantize`, its one reader."""
+
+    node: fx.Node
+    inputs: tuple[QParams, ...]
+    output: QParams
+    quantize: fx.Node
+
+    @property
+    def keeps_parameters(self) -> bool:
+        return all((q.scale, q.zero_point) == (self.output.scale, self.output.zero_point) for q in self.inputs)
+
+
+def editable(source: fx.GraphModule) -> fx.GraphModule:
+    """A copy in the one form that the writers read. It shares the source's tensors, so never write into those."""
+    graph = fx.Graph()
+    graph.output(graph.graph_copy(source.graph, {}))
+    module = fx.GraphModule(source, graph)
+    for node in list(graph.nodes):
+        qdq, call = parse(node), read(node)
+        if qdq and qdq.quantizes and is_constant(node):
+            replace(node, store(node, constant_value(node)))
+        elif call and call.op.name == "linear" and node.target is not aten.linear.default:
+            _spell_as_linear(call)
+        elif call and "clamp" in (call.op.name, call.op.kind):
+            _settle(call)
+    return module
+
+
+def computing_floats(graph: fx.Graph) -> list[fx.Node]:
+    """The operators that are either the middle of a cluster or run in float."""
+    calls = (node for node in graph.nodes if node.op == "call_function" and not is_quantization(node))
+    return [node for node in calls if gives_floats(node) and not is_constant(node) and node.target is not getitem]
+
+
+def parameters_of(node: Any, *, quantizes: bool) -> QParams | None:
+    """Those of a quantize or dequantize node that has one fixed scale."""
+    qdq = parse(node)
+    if not qdq or qdq.quantizes != quantizes or qdq.granularity != "tensor":
+        return None
+    if any(isinstance(number, fx.Node) and not is_constant(number) for number in (qdq.scale, qdq.zero_point)):
+        return None
+    dtype = str(qdq.dtype).removeprefix("torch.")
+    return QParams(float(numbers(qdq.scale)), int(numbers(qdq.zero_point)), dtype, qdq.qmin, qdq.qmax)
+
+
+def numbers(argument: fx.Node | float | None) -> torch.Tensor:
+    """The fixed scales or zero points of a quantize or dequantize node."""
+    return constant_value(argument) if isinstance(argument, fx.Node) else torch.tensor(argument or 0)
+
+
+def cluster_of(node: fx.Node, operands: tuple[fx.Node, ...]) -> Cluster | None:
+    inputs = [parameters_of(operand, quantizes=False) for operand in operands if is_float(operand)]
+    reader = sole_user(node)
+    output = parameters_of(reader, quantizes=True)
+    if not (inputs and all(inputs) and reader and output):
+        return None
+    return Cluster(node, tuple(filter(None, inputs)), output, reader)
+
+
+def arguments_of(q: QParams) -> tuple[float, int, int, int, torch.dtype]:
+    return q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype)
+
+
+def insert(before: fx.Node, target: Callable[..., Any], *args: Any, like: fx.Node | None = None) -> fx.Node:
+    """A new call, of `before`'s module. It has the shape and type of `like`, where a later step needs to know them."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    node.meta = inherited(before) | ({"val": like.meta.get("val")} if like else {})
+    return node
+
+
+def store(before: fx.Node, value: torch.Tensor) -> fx.Node:
+    module = before.graph.owning_module
+    assert module is not None
+    with before.graph.inserting_before(before):
+        node = before.graph.create_node("get_attr", "", name=f"{before.name}_kept")
+    node.target, node.meta["val"] = node.name, value
+    module.register_buffer(node.name, value.contiguous())
+    return node
+
+
+def rounded(before: fx.Node, value: fx.Node, q: QParams, like: fx.Node | None = None) -> fx.Node:
+    integers = insert(before, quantized.quantize_per_tensor.default, value, *arguments_of(q))
+    return insert(before, quantized.dequantize_per_tensor.default, integers, *arguments_of(q), like=like or value)
+
+
+def replace(node: fx.Node, other: fx.Node) -> None:
+    node.replace_all_uses_with(other)
+    node.graph.erase_node(node)
+
+
+def _spell_as_linear(call: Call) -> None:
+    """`addmm` and `matmul` hold their weight the other way round."""
+    node, qdq = call.node, parse(call.weight) if call.weight else None
+    if not (call.weight and qdq and qdq.granularity in ("tensor", "channel") and not qdq.blocks):
+        return
+    settings = list(call.weight.args[1:])
+    if qdq.granularity == "channel":
+        settings[2] = 1 - settings[2] % 2  # type: ignore[operator]
+    weight = insert(node, call.weight.target, store(node, constant_value(qdq.input).T), *settings)  # type: ignore[arg-type]
+    weight.meta["val"] = torch.empty(call.weight.meta["val"].shape[::-1], device="meta")
+    bias = call.bias and store(node, constant_value(call.bias).flatten())
+    node.target, node.args, node.kwargs = aten.linear.default, (call.inputs[0], weight, bias), {}
+
+
+def _settle(clamp: Call) -> None:
+    """A fused activation is either the saturation of the quantize after it, or a cluster of its own."""
+    node, (x,) = clamp.node, clamp.inputs[:1]
+    q = parameters_of(sole_user(node), quantizes=True)
+    if q is None or parse(x) or FLOAT in node.meta or sole_user(x) is not node or len(node.all_input_nodes) > 1:
+        return
+    if q.quantize(clamp.attrs["clamp"]).tolist() == [q.qmin, q.qmax]:
+        replace(node, x)
+    else:
+        node.replace_input_with(x, rounded(node, x, q))

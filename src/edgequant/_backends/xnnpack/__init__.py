@@ -1,0 +1,1 @@
+"""An ExecuTorch program for its XNNPACK delegate."""

@@ -1,0 +1,97 @@
+"""What compiling gives: files to deploy, a report on them, and a way to run them."""
+
+import json
+import os
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any
+
+from edgequant._errors import Error
+from edgequant._report import Report
+
+from .calls import Arrays, Runner, bind, nest, run
+from .manifest import Manifest
+from .storage import REPORT, read_build, write_build
+
+
+class Build:
+    """A compiled model. Call it as the model is called, to run its file in the real runtime."""
+
+    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], report: Report) -> None:
+        assert set(contents) == set(manifest.files), "every role needs both a file name and contents"
+        self._manifest = manifest
+        self._contents = dict(contents)
+        self._report = report
+        self._runner: Runner | None = None
+        self._running = threading.Lock()  # A runtime keeps its tensors between calls.
+
+    @property
+    def report(self) -> Report:
+        """What was measured on the files. Print it."""
+        return self._report
+
+    @property
+    def files(self) -> Mapping[str, bytes]:
+        """Each file's bytes by its role, such as "tflite"."""
+        return MappingProxyType(self._contents)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the files, the manifest and the report. A build already there stays whole until this one is."""
+        files = {name: self._contents[role] for role, name in self._manifest.files.items()}
+        texts = {REPORT: json.dumps(self._report.to_dict(), indent=2) + "\n", **self._report.pages()}
+        files |= {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+        write_build(Path(folder), self._manifest, files)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Tensors or arrays in and tensors out, as the model has them. A stack of samples is run in turn."""
+        import torch
+
+        return nest(self._manifest.results, [torch.from_numpy(array) for array in run_arrays(self, args, kwargs)])
+
+    def __repr__(self) -> str:
+        return f"<Build for {self._manifest.target}: {', '.join(self._manifest.files.values())}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy opens a runtime of its own."""
+        return Build, (self._manifest, self._contents, self._report)
+
+
+def load(folder: str | os.PathLike[str]) -> Build:
+    """Open a saved build. This runs no code from the folder, reads nothing outside it, and checks every file."""
+    manifest, files = read_build(Path(folder))
+    try:
+        report = Report.from_dict(json.loads(files[REPORT]))
+    except (Error, ValueError, RecursionError) as error:
+        raise Error(f"{Path(folder, REPORT)} is not a valid report: {error}. Compile and save again.") from error
+    return Build(manifest, {role: files[name] for role, name in manifest.files.items()}, report)
+
+
+def manifest_of(build: Build) -> Manifest:
+    """For the package's own use: an attribute of `Build` would be a public promise."""
+    return build._manifest
+
+
+def with_manifest(build: Build, manifest: Manifest) -> Build:
+    return Build(manifest, build._contents, build._report)
+
+
+def with_report(build: Build, report: Report) -> Build:
+    return Build(build._manifest, build._contents, report)
+
+
+def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
+    """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
+    manifest = build._manifest
+    if manifest.runtime is None:
+        raise Error(
+            f"No runtime on a host can run this build for {manifest.target}. Save it, and run its files on the device."
+        )
+    arrays = bind(manifest.inputs, args, kwargs)
+    with build._running:
+        if build._runner is None:
+            from edgequant._backends.runtimes import open_runtime
+
+            build._runner = open_runtime(manifest.runtime, build._contents, len(manifest.outputs))
+        return run(manifest, build._runner, arrays)

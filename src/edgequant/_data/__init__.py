@@ -1,0 +1,1 @@
+"""Samples from tensors, loaders and files. Only `files` works without torch."""

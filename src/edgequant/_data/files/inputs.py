@@ -1,0 +1,36 @@
+"""What a model takes, and what one file gives."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from edgequant._build.manifest import PortSpec
+
+Sample = tuple[np.ndarray, ...]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One of a model's inputs. The shape includes the batch axis, and the type has NumPy's name."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+    @classmethod
+    def of(cls, port: PortSpec) -> "Input":
+        """What a build takes. Integers are read at full width, so that the build can refuse one that does not fit."""
+        real = port.scale is not None or port.dtype.startswith("float")
+        return cls(port.name, port.model_shape, "float32" if real else "bool" if port.dtype == "bool" else "int64")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file whose header has been checked. `read` gives its samples in turn: an array an input, with a batch axis."""
+
+    path: Path
+    count: int
+    holds_pixels: bool
+    read: Callable[[], Iterator[Sample]]

@@ -1,0 +1,95 @@
+"""From the user's model to a canonical graph that is checked against it."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from torch.export import Dim, ExportedProgram
+from torch.utils import _pytree as pytree
+
+from edgequant._capture import Captured, canonicalize, capture, require_supported
+from edgequant._capture.edits import EXAMPLE_SHAPE
+from edgequant._data.arguments import Binding, tensors_of
+from edgequant._errors import Error
+from edgequant._progress import step
+from edgequant._quantize.float_operators import keep_for, runs_float
+from edgequant._quantize.selection import Selection, modules_of
+from edgequant._targets import Target
+from edgequant._verify.operators import check_canonical
+
+
+def canonical(
+    model: nn.Module | ExportedProgram,
+    example: Binding,
+    target: Target,
+    selection: Selection,
+    dynamic_shapes: Any = None,
+) -> Captured:
+    with step("Capturing the model"):
+        captured = capture(model, *_export_arguments(model, example, dynamic_shapes))
+        graph = captured.module.graph
+        for node, tensor in zip(graph.find_nodes(op="placeholder"), example.tensors, strict=True):
+            node.meta[EXAMPLE_SHAPE] = tuple(tensor.shape)
+        selection.require_matches(graph)
+        modules = modules_of(graph)
+        canonicalize(captured.module, target, lambda node: selection.choose(node)[0], keep=keep_for(target, selection))
+        selection.require_matches(graph, modules)
+        if not runs_float(target):
+            require_supported(graph)
+        check_canonical(captured.module, example.tensors, tensors_of(example.result))
+    return captured
+
+
+def _export_arguments(model: nn.Module | ExportedProgram, example: Binding, shapes: Any) -> tuple[tuple, dict, Any]:
+    args, kwargs = example.args, dict(example.kwargs)
+    if isinstance(model, ExportedProgram):
+        return args, kwargs, shapes
+    parameters = inspect.signature(model.forward).parameters
+    # As for torch.export, a starred parameter is one argument, which holds a tuple.
+    star = next((i for i, p in enumerate(parameters.values()) if p.kind is p.VAR_POSITIONAL and i < len(args)), None)
+    grouped = args if star is None else (*args[:star], tuple(args[star:]))
+    names = [*list(parameters)[: len(grouped)], *kwargs]
+    if isinstance(shapes, Mapping | tuple | list):
+        given = [*grouped, *kwargs.values()]
+        specs = _by_argument(shapes, names, given)
+        values = [_widened(value, spec) for value, spec in zip(given, specs, strict=True)]
+        args, kwargs = tuple(values[: len(grouped)]), dict(zip(kwargs, values[len(grouped) :], strict=True))
+        args = args if star is None else (*args[:star], *args[star])
+        shapes = dict(zip(names, specs, strict=True))
+    # Hugging Face's decoders return their cache unless told not to. It is an object, which no file can give.
+    returns_cache = any("Cache" in type(leaf).__name__ for leaf in pytree.tree_leaves(example.result))
+    if returns_cache and "use_cache" in parameters and "use_cache" not in names:
+        kwargs["use_cache"] = False
+        shapes = shapes | {"use_cache": None} if isinstance(shapes, dict) else shapes
+    return args, kwargs, shapes
+
+
+def _by_argument(shapes: Any, names: list[str], values: list[Any]) -> list[Any]:
+    if not isinstance(shapes, Mapping):
+        if len(shapes) != len(names):
+            raise Error(f"dynamic_shapes has {len(shapes)} entries, for the arguments {names}. Give one for each.")
+        return list(shapes)
+    if unknown := [name for name in shapes if name not in names]:
+        raise Error(
+            f"dynamic_shapes has the keys {unknown}, but the model is called with {names}. "
+            f"Give each argument's axes under its name, as in {{{names[0]!r}: {{0: Dim('batch', max=8)}}}}."
+        )
+    return [shapes.get(name, pytree.tree_map(lambda _: None, value)) for name, value in zip(names, values, strict=True)]
+
+
+def _widened(value: Any, spec: Any) -> Any:
+    """torch.export fixes any size of 1, such as the default example's batch, so such an axis is repeated."""
+    if isinstance(value, torch.Tensor) and isinstance(spec, Mapping | tuple | list):
+        dims = dict(spec) if isinstance(spec, Mapping) else dict(enumerate(spec))
+        for axis, size in enumerate(value.shape):
+            dim = dims.get(axis)
+            if size == 1 and not (dim is None or isinstance(dim, int) or dim == Dim.STATIC):
+                value = torch.cat([value] * max(getattr(dim, "min", None) or 2, 2), axis)
+        return value
+    if type(value) is dict and isinstance(spec, Mapping):
+        return {key: _widened(item, spec.get(key)) for key, item in value.items()}
+    if type(value) in (tuple, list) and isinstance(spec, tuple | list) and len(spec) == len(value):
+        return type(value)(map(_widened, value, spec))
+    return value

@@ -1,0 +1,131 @@
+"""Making the Plan from a canonical graph, the target's data and the user's selection."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from torch import fx
+
+from edgequant._capture import WIDE
+from edgequant._ops import Call, Op, is_constant, is_float, read, shape_of
+from edgequant._ops.record import Roles
+from edgequant._targets import Precision, Target
+
+from .float_operators import operator_name, runs_float
+from .groups import share
+from .plan import Interval, Plan, Step
+from .selection import Selection
+
+UNGROUPED = "8-bit weights"  # How the reason starts, for a weight that could not be cut into groups.
+
+_EVERYTHING = (-math.inf, math.inf)
+_WORTH_CONVERTING = ("conv", "conv_transpose", "linear", "matmul", "embedding")
+_TABLE_ROLES = Roles(input=1, weight=0, bias=None)
+
+
+def make_plan(
+    graph: fx.Graph, target: Target, selection: Selection, observed: Mapping[fx.Node, Interval] | None = None
+) -> Plan:
+    """With `observed` ranges, a tensor is converted rather than made to share a far wider range."""
+    nodes = [node for node in graph.nodes if node.op == "call_function" and not is_constant(node)]
+    steps = {node: _step(node, target, selection) for node in nodes}
+    if runs_float(target):
+        steps |= _stranded(steps)
+    for step in steps.values():
+        user = steps.get(next(iter(step.node.users))) if len(step.node.users) == 1 else None
+        if user and _fuses(step, user, target):
+            steps[step.node] = replace(step, fused_into=user.node)
+    results, edges = share(graph, steps, target, selection, observed)
+    return Plan(steps, results, edges, _useful_ranges(graph, steps))
+
+
+def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
+    call = read(node) or _whole(node, target)
+    precision, reason = selection.choose(node)
+    if precision is None:
+        return Step(node, call, None, reason)
+    if precision.dynamic:
+        return _dynamic_step(node, call, precision, reason)
+    if target.quantizes is not None and not (call and call.op.name in (*target.quantizes, *target.keeps_whole)):
+        return Step(node, call, None, f"{target.name} has no integer kernel for it")
+    if call is None:
+        return Step(node, None, None, "it has no integer form")
+    if runs_float(target) and (reason_against := _unfit(call)):
+        return Step(node, call, None, reason_against)
+    can_widen = "a16w8" in target.precisions and call.op.name not in target.int8_only
+    if node.meta.get(WIDE) and can_widen and call.weight is None and precision.activation_bits == 8:
+        precision, reason = replace(precision, activation_bits=16, activation_range=None), "8 bits are too few here"
+    per_channel = precision.per_channel is not False and call.op.name not in target.per_tensor_weights
+    return Step(node, call, precision, reason, per_channel)
+
+
+def _whole(node: fx.Node, target: Target) -> Call | None:
+    """A composite that the target has a kernel for. Its first operand is quantized, and its parameters are not."""
+    if operator_name(node) not in target.keeps_whole:
+        return None
+    return Call(node, Op(operator_name(node)), (node.all_input_nodes[0],), None, None, None, lambda *_: {})
+
+
+def _unfit(call: Call) -> str | None:
+    if not all(is_constant(operand) for operand in (call.weight, call.bias) if operand):
+        return "its weight or bias depends on the input"
+    if is_float(call.node) and call.op.name != "embedding" and not all(map(is_float, call.inputs)):
+        return "it mixes floats and integers"
+    return None
+
+
+def _stranded(steps: Mapping[fx.Node, Step]) -> dict[fx.Node, Step]:
+    """Operators without weights that lie between float ones. Converting there and back would only cost."""
+    static = [step for step in steps.values() if step.call and step.precision and not step.precision.dynamic]
+    weighted = {step.node for step in static if step.operator in _WORTH_CONVERTING}
+    fed, feeding = set(weighted), set(weighted)
+    for step in static:
+        assert step.call
+        if all(x in fed or x not in steps or not is_float(x) for x in step.call.inputs):
+            fed.add(step.node)
+    for step in reversed(static):
+        if all(user in feeding or user.op == "output" for user in step.node.users):
+            feeding.add(step.node)
+    stranded = (step for step in static if step.node not in fed and step.node not in feeding)
+    return {step.node: replace(step, precision=None, reason="it lies between float operators") for step in stranded}
+
+
+def _dynamic_step(node: fx.Node, call: Call | None, precision: Precision, reason: str) -> Step:
+    """Only weights get fixed parameters. An embedding's table counts as one, with a channel for each row."""
+    if call and call.op.name == "embedding":
+        call = replace(call, inputs=call.inputs[1:], weight=call.inputs[0], roles=_TABLE_ROLES)
+    elif not call or call.op.name != "linear":
+        return Step(node, call, None, f"{precision} quantizes only linear layers and embeddings")
+    assert call.weight and call.roles
+    if not all(is_constant(operand) and is_float(operand) for operand in (call.weight, call.bias) if operand):
+        return Step(node, call, None, "its weight or bias is not a stored float tensor")
+    width = shape_of(call.weight)[1 - call.roles.channel_axis]
+    if precision.group_size and width % precision.group_size:
+        reason = f"{UNGROUPED}, as groups of {precision.group_size} do not divide its width of {width}"
+        precision = Precision(dynamic=True)
+    return Step(node, call, precision, reason)
+
+
+def _fuses(step: Step, user: Step, target: Target) -> bool:
+    if not (step.precision and user.precision and is_float(step.node)) or step.precision.dynamic:
+        return False
+    alike = step.precision.activation_limits == user.precision.activation_limits
+    return alike and user.operator in target.fusions.get(step.operator, ())
+
+
+def _useful_ranges(graph: fx.Graph, steps: Mapping[fx.Node, Step]) -> dict[fx.Node, Interval]:
+    useful: dict[fx.Node, Interval] = {}
+
+    def wanted_by(call: Call | None) -> Interval:
+        if call is None:
+            return _EVERYTHING
+        if "clamp" in (call.op.name, call.op.kind):
+            return call.attrs["clamp"]
+        return useful.get(call.node, _EVERYTHING) if call.op.monotone else call.op.flat_beyond or _EVERYTHING
+
+    for node in reversed(graph.nodes):
+        if node.users and is_float(node):
+            lows, highs = zip(*(wanted_by(steps[u].call if u in steps else None) for u in node.users), strict=True)
+            if (min(lows), max(highs)) != _EVERYTHING:
+                useful[node] = min(lows), max(highs)
+    return useful

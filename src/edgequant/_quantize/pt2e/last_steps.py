@@ -1,0 +1,140 @@
+"""The last steps before observers become Q/DQ nodes. They run inside torchao's own convert_pt2e."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import fx
+from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
+from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
+
+from edgequant._capture import canonicalize, constant_value
+from edgequant._capture.folds import has_statistics
+from edgequant._capture.modes import to_inference
+from edgequant._numerics import QParams
+from edgequant._quantize.parameters import activation_parameters, least_weight_scales
+from edgequant._quantize.plan import Group, Plan
+from edgequant._quantize.planner import make_plan
+from edgequant._quantize.selection import Selection
+from edgequant._targets import load_target
+
+from . import norms
+from .observers import Tap, observer_in
+from .view import View
+
+
+class Finisher(ObserverBase):
+    """The first node of a prepared graph. It does nothing until convert_pt2e, which calls `convert` on an observer."""
+
+    _is_impure = True  # Or torch.fx would remove it as dead code.
+
+    def __init__(self, target: str, selection: Selection) -> None:
+        super().__init__(torch.float32)
+        self.target, self.selection = target, selection
+        self.register_buffer("nothing", torch.zeros(()), persistent=False)  # An observer must have an operand.
+
+    def attach(self, module: fx.GraphModule) -> None:
+        module.add_submodule("edgequant_finisher", self)
+        with module.graph.inserting_before(next(iter(module.graph.nodes))):
+            module.graph.call_module("edgequant_finisher", (module.graph.get_attr("edgequant_finisher.nothing"),))
+
+    def forward(self, nothing: torch.Tensor) -> None:
+        pass
+
+    def calculate_qparams(self) -> Any:
+        raise NotImplementedError("It observes nothing.")
+
+    def convert(self, module: fx.GraphModule, own_node: fx.Node) -> None:
+        if unseen := uncalibrated(module):
+            warnings.warn(unseen, stacklevel=2)
+        graph = module.graph
+        graph.erase_node(own_node)
+        for node in list(graph.nodes):
+            if node.op == "call_module" and node.args:
+                node.meta["val"] = node.all_input_nodes[0].meta["val"]
+            elif node.op == "call_module":  # Those for training alone.
+                module.get_submodule(node.target)._is_impure = False  # type: ignore[assignment]
+        to_inference(graph)
+        for norm in [node for node in graph.nodes if has_statistics(node)]:
+            norms.fold(norm)
+        canonicalize(module, keep=lambda _: True)  # What was computed from parameters is now constant.
+        one_node_a_tensor(graph)
+        view = View.of(module)
+        _settle(module, view, make_plan(view.graph, load_target(self.target), self.selection))
+        _forget_dynamic_specs(graph)
+
+
+def uncalibrated(module: torch.nn.Module) -> str | None:
+    """What to tell someone who converts a model that has seen no data."""
+    taps = [tap for tap in module.modules() if isinstance(tap, Tap) and not tap.is_weight]
+    if taps and not any(tap.calls.any() for tap in taps):
+        return "The prepared model has not been run, so its ranges are unknown. Call it on samples before converting."
+    return None
+
+
+def one_node_a_tensor(graph: fx.Graph) -> None:
+    """torchao deletes a stored tensor when one of the nodes that fetch it is folded away, though others remain."""
+    first: dict[Any, fx.Node] = {}
+    for node in [node for node in graph.nodes if node.op == "get_attr"]:
+        if first.setdefault(node.target, node) is not node:
+            node.replace_all_uses_with(first[node.target])
+            graph.erase_node(node)
+
+
+def _settle(module: fx.GraphModule, view: View, plan: Plan) -> None:
+    """Raise any scale that is too fine for the kernels, or at which a bias would overflow, as eq.compile does."""
+
+    def taps_among(nodes: Any) -> list[Tap]:
+        called = (module.get_submodule(node.target) for node in nodes if node.op == "call_module")
+        return [tap for tap in called if isinstance(tap, Tap)]
+
+    taps: dict[Group, list[Tap]] = {group: [] for group in plan.groups}
+    for node, group in plan.results.items():
+        taps[group] += taps_among(view.source[node].users)
+    for edge, group in plan.edges.items():
+        taps[group] += taps_among(view.operands(*edge))
+    observed = {group: _parameters(group, found) for group, found in taps.items()}
+    chosen = activation_parameters(plan, lambda group: observed[group].real_range)
+    for group, q in chosen.items():
+        if q.scale < 1.01 * observed[group].scale or not taps[group] or taps[group][0].is_fixed:
+            q = chosen[group] = observed[group]
+        for tap in taps[group]:
+            tap.settled = torch.tensor([q.scale]), torch.tensor([q.zero_point])
+    for step in plan.weighted():
+        assert step.call and step.call.weight
+        weight, bias = constant_value(step.call.weight), constant_value(step.call.bias) if step.call.bias else None
+        for tap in taps_among(view.operands(step.call.weight, step.node)):
+            _observe_afresh(tap, weight)
+            scales, zeros = tap.calculate_qparams()
+            least = least_weight_scales(step, plan, chosen, bias).to(scales.device)
+            tap.settled = scales.maximum(least if len(scales.flatten()) > 1 else least.max()), zeros
+
+
+def _parameters(group: Group, taps: list[Tap]) -> QParams:
+    if not taps:  # An input that nothing reads.
+        return group.grid.covering(0, 0)
+    tap = taps[0]
+    scale, zero_point = tap.calculate_qparams()
+    return QParams(float(scale), int(zero_point), group.grid.dtype, tap.quant_min, tap.quant_max)
+
+
+def _observe_afresh(tap: Tap, weight: torch.Tensor) -> None:
+    """The last step of training changed the weight after it was observed."""
+    observer = observer_in(tap.observer)
+    if isinstance(tap.observer, FakeQuantizeBase) and hasattr(tap.observer, "toggle_qparam_learning"):
+        return  # Its scales were learnt, not observed.
+    if hasattr(observer, "min_val") and not hasattr(observer, "histogram"):
+        observer.reset_min_max_vals()
+    tap.require_finite(weight)
+    observer(weight)
+
+
+def _forget_dynamic_specs(graph: fx.Graph) -> None:
+    """torchao looks for a dynamic spec's nodes from the operand that was annotated, which may be gone by now."""
+    for node in graph.nodes:
+        if annotation := node.meta.get(Q_ANNOTATION_KEY):
+            static = {
+                x: spec for x, spec in annotation.input_qspec_map.items() if not getattr(spec, "is_dynamic", False)
+            }
+            node.meta[Q_ANNOTATION_KEY] = replace(annotation, input_qspec_map=static)

@@ -1,1 +1,0 @@
-"""Where the error comes from, and which layers deserve more bits."""

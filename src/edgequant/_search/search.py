@@ -1,0 +1,210 @@
+"""Meeting a budget: a model of costs and errors proposes, and a real build confirms or corrects it."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgequant._build.build import with_report
+from edgequant._errors import Error
+from edgequant._pipeline.budget import COSTS, Budget, costs_of
+from edgequant._pipeline.flow import Solution, solve
+from edgequant._pipeline.observations import Fit, Observed
+from edgequant._pipeline.problem import Problem
+from edgequant._progress import step
+from edgequant._report import Report
+from edgequant._report.text import counted
+
+from .allocation import SRAM, Allocation, Menu, ladder, most_accurate
+from .costs import Probe, narrow_costs, other_costs, wide_costs
+from .space import Space
+from .trials import Judge, Trial
+
+_TRIALS_FOR_COSTS, _TRIALS_FOR_FLOORS, _TRIALS_AT_BEST = 4, 6, 2
+_MARGIN = 0.0025  # Of what the choice can change in a cost. It doubles whenever a build goes over.
+_SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly different figure.
+_WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
+
+
+def search(problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None) -> Solution:
+    """`baseline` is the float model's metric."""
+    # Candidates skip the formats that come after Vela's, which change no figure.
+    formats = problem.target.formats
+    lean = replace(problem.target, formats=formats[: formats.index("vela") + 1] if "vela" in formats else formats)
+    state = _Search(replace(problem, target=lean), observed, budget, group_size, baseline)
+    most = _TRIALS_FOR_FLOORS if state.has_floor else _TRIALS_FOR_COSTS
+    best = state.run("default" if problem.effort == "best" else problem.effort, most)
+    if problem.effort == "best":
+        learned = state.run("best", _TRIALS_AT_BEST, first=best.choice)
+        best = min(learned, best, key=lambda trial: trial.shortfall)
+        if best is not learned:
+            state.notes.append("No build at effort 'best' met the budget, so this one has the default effort.")
+    report = best.solution.build.report
+    if best.shortfall:
+        advice = "Loosen the budget, or use a smaller model"
+        if best.fits:
+            advice = "Loosen the budget" + ", or raise the effort" * (problem.effort != "best")
+        advice += ", or remove overrides, which the search keeps" * bool(problem.selection.overrides)
+        raise Error(
+            f"The budget cannot be met on {problem.target.name}. The closest result ({report.precision}, SQNR "
+            f"{best.sqnr_db:.1f} dB) has {'; '.join(map(str, best.goals))}. {' '.join([*state.notes, advice])}."
+        )
+    solution = best.solution
+    if lean != problem.target:
+        solution = solve(replace(solution.problem, target=problem.target), observed, solution.fitted)
+        assert costs_of(solution.build.report) == costs_of(report), "the same fit gives the same file"
+        report = solution.build.report
+    notes = (*report.notes, *state.notes, f"The search built {counted(state.builds, 'candidate')}.")
+    warnings = report.warnings
+    if budget.cycles and report.npu and report.npu.cpu_operators:
+        warnings += ("The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted.",)
+    report = replace(report, goals=best.goals, notes=notes, warnings=warnings)
+    return replace(solution, build=with_report(solution.build, report))
+
+
+def _on_cpu(report: Report) -> set[str]:
+    return {entry.module for entry in report.placement if entry.place.lower() != "npu"}
+
+
+class _Search:
+    def __init__(
+        self, problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None
+    ) -> None:
+        self.problem, self.observed, self.budget, self.baseline = problem, observed, budget, baseline
+        self.has_floor = budget.min_sqnr_db is not None or baseline is not None
+        self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
+        self.correction, self.overshoots, self.most_sram = np.ones(3), np.zeros(3), self.limits[SRAM]
+        self.judge = Judge(problem, observed, budget, baseline)
+        self.trials: list[Trial] = []
+        self.notes: list[str] = []
+        self.builds = 0
+        with step("Measuring each layer's costs"):
+            self._survey(group_size)
+
+    def run(self, effort: str, most: int, first: Allocation | None = None) -> Trial:
+        """The best build that meets the budget, or else the closest."""
+        self.trials, choice = [], first or self._proposal()
+        while choice and len(self.trials) < most:
+            self._try(choice, effort)
+            choice = self._proposal()
+        if not self._passed():
+            fits = any(trial.fits for trial in self.trials)
+            last = self._rungs()[-1] if fits else self.menu.cheapest
+            if last not in [trial.choice for trial in self.trials] and (fits or not first):
+                self._try(last, effort)
+        if not (passed := self._passed()):
+            return min(self.trials, key=lambda trial: trial.shortfall)
+        return min(passed, key=lambda trial: (self.has_floor * self.menu.price(trial.choice), -trial.sqnr_db))
+
+    def _survey(self, group_size: int) -> None:
+        """Make the space of choices and the menu, from builds with no recovery."""
+        problem = self.problem
+        base = self._quick(problem)
+        graph, plan, report = base.fitted.module.graph, base.fitted.plan, base.build.report
+        self.space = Space.of(
+            graph, plan, problem.target, problem.selection, group_size, keep_ports=problem.io == "uint8"
+        )
+        self.on_cpu = _on_cpu(report)
+        plain, count = Probe.of(self.space, base.fitted, report), len(self.space.layers)
+        top = (len(self.space.levels) - 1,) * count
+        narrow = wide = narrow_costs(self.space, plain, self._probe)
+        if self.space.tensors:
+            try:
+                fitted, report = self._probe(Allocation(top, tuple(self.space.needs.any(0).tolist())))
+                wide = wide_costs(narrow, plain, Probe.of(self.space, fitted, report))
+                # On the CPU an operator counts no cycles, which would pass for a saving.
+                self.space = self.space.keeping_narrow(_on_cpu(report) - self.on_cpu)
+            except Error as error:
+                self._keep_narrow(str(error))
+        found = replace(base, observed=self.observed).sensitivity()
+        weights, tensors, other = self.space.errors(found, Allocation(top, (False,) * count))
+        self.menu = Menu(np.stack([narrow, wide], 2), other_costs(plain), weights, tensors, self.space.needs, other)
+
+    def _quick(self, problem: Problem) -> Solution:
+        return solve(replace(problem, effort="fast"), replace(self.observed, runs=self.observed.runs[:1]))
+
+    def _probe(self, choice: Allocation) -> tuple[Fit, Report]:
+        solution = self._quick(replace(self.problem, selection=self.space.selected(choice)))
+        return solution.fitted, solution.build.report
+
+    def _keep_narrow(self, cause: str) -> None:
+        self.space = self.space.keeping_narrow(self.space.layers)
+        self.notes.append(f"The search left out 16-bit activations ({cause.splitlines()[0].rstrip('.')}).")
+
+    def _try(self, choice: Allocation, effort: str) -> None:
+        self.builds += 1
+        try:
+            with step(f"Building candidate {self.builds} for the budget"):
+                problem = replace(self.problem, selection=self.space.selected(choice), effort=effort)
+                solution = solve(problem, self.observed)
+            if moved := _on_cpu(solution.build.report) - self.on_cpu if any(choice.wide) else None:
+                raise Error(f"they would move {min(moved)!r} to the CPU")
+        except Error as error:
+            if not any(choice.wide):
+                raise
+            self._stop_widening(str(error))
+            self._try(replace(choice, wide=self.menu.plain.wide), effort)
+            return
+        self.trials.append(self.judge.trial(choice, solution))
+        self._correct_costs(choice, np.array(costs_of(solution.build.report)))
+        if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
+            weights, tensors, other = self.space.errors(solution.sensitivity(), choice)
+            narrow = (self.menu.needs & ~np.array(choice.wide, bool)).any(1)
+            tensors = np.where(narrow, tensors, self.menu.tensor_errors)
+            self.menu = replace(self.menu, weight_errors=weights, tensor_errors=tensors, other_error=other)
+
+    def _correct_costs(self, choice: Allocation, costs: np.ndarray) -> None:
+        predicted = np.maximum(self.menu.totals(choice), 1e-9)
+        self.correction = np.where(costs > 0, costs / predicted, 1)
+        self.overshoots += costs > self.limits
+        # Vela fills the SRAM that it is given, so only going over tells anything.
+        if costs[SRAM] <= self.limits[SRAM]:
+            return
+        most = predicted[SRAM] * self.limits[SRAM] / costs[SRAM]
+        if any(choice.wide) and (self.overshoots[SRAM] > 1 or most < self.menu.totals(self.menu.plain)[SRAM]):
+            self._stop_widening("they take too much SRAM")
+        else:
+            self.most_sram = most
+
+    def _stop_widening(self, cause: str) -> None:
+        self._keep_narrow(cause)
+        other = self.menu.other_error + self.menu.tensor_errors.sum()
+        self.menu = replace(self.menu, tensor_errors=np.zeros(0), needs=self.space.needs, other_error=other)
+
+    def _passed(self) -> list[Trial]:
+        return [trial for trial in self.trials if trial.fits and trial.keeps]
+
+    def _rungs(self) -> list[Allocation]:
+        menu = self.menu
+        span = menu.totals(menu.plain) - menu.totals(menu.cheapest)
+        limits = self.limits / self.correction - span * _MARGIN * 2.0**self.overshoots * bool(self.trials)
+        limits[SRAM] = self.most_sram
+        rungs = ladder(menu, limits) if self.has_floor else [menu.cheapest]
+        best = most_accurate(menu, limits)
+        return rungs + [best] * (menu.sqnr_db(best) > menu.sqnr_db(rungs[-1]))
+
+    def _proposal(self) -> Allocation | None:
+        """The next allocation to build, if one is worth it."""
+        menu, rungs, passed = self.menu, self._rungs(), self._passed()
+        if self.has_floor:
+            choice = self._lowest_promising(rungs)
+            is_worth = all(menu.price(choice) < menu.price(trial.choice) * (1 - _WORTH_PRICE) for trial in passed)
+        else:
+            choice = rungs[-1]
+            is_worth = all(menu.sqnr_db(choice) > menu.sqnr_db(trial.choice) + _WORTH_DB for trial in passed)
+        return choice if is_worth and choice not in [trial.choice for trial in self.trials] else None
+
+    def _lowest_promising(self, rungs: list[Allocation]) -> Allocation:
+        """SQNR follows the prediction, but for an offset. Of a metric nothing is known, so its bracket is halved."""
+        predicted = self.menu.sqnr_db
+        failed = [predicted(trial.choice) for trial in self.trials if not trial.keeps]
+        kept = [predicted(trial.choice) for trial in self.trials if trial.keeps]
+        aims = [decibels + _WORTH_DB for decibels in failed]
+        if (floor := self.budget.min_sqnr_db) is not None:
+            nearest = min(self.trials, key=lambda trial: abs(trial.sqnr_db - floor), default=None)
+            aims.append(floor + _SPARE_DB + (predicted(nearest.choice) - nearest.sqnr_db if nearest else 0))
+        if self.baseline is not None and not self.trials:
+            aims.append(predicted(self.menu.plain) - 6)
+        elif self.baseline is not None:
+            low = max(failed, default=max(predicted(rungs[0]), 0) - 3)
+            aims.append((low + min(kept, default=low + 12)) / 2)
+        return next((rung for rung in rungs if predicted(rung) >= max(aims)), rungs[-1])

@@ -1,0 +1,1 @@
+"""A file against the simulation, and against the float model."""
