@@ -16,6 +16,7 @@ __all__ = ["Job", "build_for", "require_formats"]
 
 # Each is a module here, with a function `add(job, draft)`. They are imported when used, as their packages are.
 _FORMATS = ("tflite", "vela", "tosa", "ethos_u_pte", "neutron", "xnnpack", "cadence")
+_MODULES = {"vela": "ethos_u.backend", "ethos_u_pte": "ethos_u.program"}
 _RUNS_ON = {"litert": "tflite", "micro": "tflite", "tosa": "tosa", "executorch": "xnnpack", None: ""}
 # The extra and the package that a format or a runtime needs.
 _NEEDS = {
@@ -47,7 +48,7 @@ def require_formats(target: Target) -> None:
 def build_for(job: Job) -> Build:
     draft = Draft(job)
     for name in job.target.formats:
-        import_module(f"{__name__}.{name}").add(job, draft)
+        import_module(f"{__package__}.{_MODULES.get(name, f'{name}.backend')}").add(job, draft)
     if "tflite" in job.target.formats:
         add_firmware(job, draft)
     return draft.finish()
