@@ -8,7 +8,6 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -67,7 +66,7 @@ def _tosa(folder: Path) -> Runner:
     import tosa_reference_model as reference
 
     model = (folder / "model").read_bytes()
-    input_ports, output_ports = _tosa_interface(model)
+    input_ports, output_ports = _tosa_interface(folder / "model")
 
     def run(inputs: list[np.ndarray]) -> list[np.ndarray]:
         # The model itself copies bytes, whatever they were meant to be.
@@ -81,23 +80,20 @@ def _tosa(folder: Path) -> Runner:
     return run
 
 
-def _tosa_interface(model: bytes) -> list[list[tuple[str, tuple[int, ...]]]]:
+def _tosa_interface(path: Path) -> list[list[tuple[str, tuple[int, ...]]]]:
     """The type and shape of each input, and of each output."""
-    from tosa.DType import DType
-    from tosa.TosaGraph import TosaGraph
+    import tosa_serializer as ts
 
-    if model[4:8] != b"TOSA":
+    file = ts.TosaSerializer()
+    if path.read_bytes()[4:8] != b"TOSA" or not file.loadTosaFlatbuffer(str(path)):
         sys.exit("This is not a TOSA file.")
-    block = TosaGraph.GetRootAs(model).Regions(0).Blocks(0)
-    tensors = {tensor.Name(): tensor for tensor in map(block.Tensors, range(block.TensorsLength()))}
-    types = {getattr(DType, name): dtype for name, dtype in _TOSA_TYPES.items()}
+    block = file.regions[0].basicBlocks[0]
 
-    def describe(tensor: Any) -> tuple[str, tuple[int, ...]]:
-        dtype = "uint8" if tensor.Name().endswith(UNSIGNED_SUFFIX.encode()) else types[tensor.Type()]
-        return dtype, tuple(map(tensor.Shape, range(tensor.ShapeLength())))
+    def describe(name: str) -> tuple[str, tuple[int, ...]]:
+        tensor = block.tensors[name]
+        return "uint8" if name.endswith(UNSIGNED_SUFFIX) else _TOSA_TYPES[tensor.dtype.name], tuple(tensor.shape)
 
-    ports = ((block.Inputs, block.InputsLength()), (block.Outputs, block.OutputsLength()))
-    return [[describe(tensors[name(index)]) for index in range(count)] for name, count in ports]
+    return [list(map(describe, names)) for names in (block.inputs, block.outputs)]
 
 
 if __name__ == "__main__":

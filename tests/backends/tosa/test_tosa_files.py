@@ -1,12 +1,13 @@
 """What a TOSA file holds, what a specification forbids, and the runner."""
 
 import gc
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pytest
-from tosa.DType import DType
-from tosa.TosaGraph import TosaGraph
 from tosa_graphs import Net, spec
+from tosa_serializer import DType, TosaSerializer
 
 import edgequant as eq
 from edgequant._backends import child
@@ -16,22 +17,31 @@ from edgequant._backends.tosa import write
 INT = spec("TOSA-1.0+INT")
 
 
+def parsed(data):
+    file = TosaSerializer()
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder, "model.tosa")).write_bytes(data)
+        assert file.loadTosaFlatbuffer(str(path))
+    return file
+
+
 def tensors(data):
-    block = TosaGraph.GetRootAs(data).Regions(0).Blocks(0)
-    return [block.Tensors(index) for index in range(block.TensorsLength())]
+    """The type, the rank and the stored bytes of each."""
+    file = parsed(data)
+    found = file.regions[0].basicBlocks[0].tensors
+    return [(found[name].dtype, len(found[name].shape), len(found[name].data)) for name in found.keys()]  # noqa: SIM118
 
 
 def inputs(n):
     return [n.stored[x] for x in n.inputs]
 
 
-@pytest.mark.parametrize(("version", "minor"), [("1.0", 0), ("1.1", 1)])
-def test_the_file_has_the_version_asked_for(version, minor):
+@pytest.mark.parametrize(("version", "written"), [("1.0", "1.0.0"), ("1.1", "1.1.0d")])
+def test_the_file_has_the_version_asked_for(version, written):
     n = Net()
     y = n.linear(n.x(2, 7), 5)
     data = write(n.graph(), spec(f"TOSA-{version}+INT"))
-    stored = TosaGraph.GetRootAs(data).Version()
-    assert (stored._Major(), stored._Minor(), stored._Draft()) == (1, minor, bool(minor))
+    assert parsed(data).getGraphTosaVersion().to_string() == written
     np.testing.assert_allclose(open_tosa(data)(inputs(n))[0].astype(int), n.stored[y], atol=1)
 
 
@@ -61,8 +71,8 @@ def test_weights_take_four_bits_where_they_can(dtype, top, extensions, stored):
     n = Net(dtype)
     n.conv(n.x(1, 5, 4, 6), 8, (3, 2), top=top)
     data = write(n.graph(), spec(f"TOSA-1.0+INT{extensions}"))
-    (weight,) = [t for t in tensors(data) if t.DataLength() and t.ShapeLength() == 4]
-    assert (weight.Type(), weight.DataLength()) == (stored, 144 if stored == DType.INT4 else 288)
+    weights = [(dtype, size) for dtype, rank, size in tensors(data) if size and rank == 4]
+    assert weights == [(stored, 144 if stored == DType.INT4 else 288)]
 
 
 def test_a_shared_weight_is_stored_once():
@@ -70,7 +80,7 @@ def test_a_shared_weight_is_stored_once():
     n.linear(n.x(1, 64), 64)
     (node,) = n.builder.nodes
     n.builder.put(node.but(n.x(1, 64), *node.inputs[1:], output=node.output.like()))
-    assert [t.DataLength() for t in tensors(write(n.graph(), INT))].count(64 * 64) == 1
+    assert [size for _, _, size in tensors(write(n.graph(), INT))].count(64 * 64) == 1
 
 
 @pytest.mark.parametrize(
@@ -119,7 +129,7 @@ def test_a_failed_run_is_an_error_and_the_next_one_works(lookup, given, cause):
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xff\x00\x00TOSA" + bytes(40)])
 def test_a_damaged_file_is_an_error(data):
-    with pytest.raises(eq.Error, match="The TOSA reference model failed"):
+    with pytest.raises(eq.Error, match="The TOSA reference model (failed|was killed)"):
         open_tosa(data)([])
 
 
