@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from edgequant._backends.registry import Job, build_for, require_formats
 from edgequant._build.build import Build
@@ -25,6 +24,7 @@ from edgequant._quantize.pt2e.observers import is_prepared
 from edgequant._quantize.qdq import parse
 from edgequant._report import Report
 from edgequant._targets import Precision, load_target
+from edgequant._torch import pytree
 from edgequant._verify.quality import Run
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import fx
 
 from edgequant._ops import Range, is_float, read, shape_of
+from edgequant._torch import is_erased
 
 from .edits import add_constant, constant_value, replace_with
 from .marks import WIDE
@@ -41,9 +42,9 @@ def soften_masks(graph: fx.Graph, keep: Callable[[fx.Node], bool]) -> None:
     for softmax in _softmaxes(graph):
         for node in [] if keep(softmax) else list(_score_path(softmax)):
             call = read(node)
-            if call and call.weight is None and not node._erased:
+            if call and call.weight is None and not is_erased(node):
                 for operand in call.inputs:
-                    if operand.op == "get_attr" and is_float(operand) and not node._erased:
+                    if operand.op == "get_attr" and is_float(operand) and not is_erased(node):
                         _soften(node, call.op.name, operand)
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from edgequant._ops import arguments, is_constant, shape_of
+from edgequant._torch import pytree
 
 from .edits import substitute
 

@@ -10,6 +10,7 @@ from torch import fx
 from edgequant._errors import Error, suggest
 from edgequant._ops import Unsupported, arguments, module_stack, read, source_line
 from edgequant._targets import Precision, Target
+from edgequant._torch import schema_of
 
 from .attention import soften_masks, widen_attention
 from .decompositions import FORMS, decomposition_of, mark_states
@@ -109,7 +110,7 @@ def _fold_constant(node: Any, training: bool) -> bool:
 
 def _decompose(node: Any, target: Target | None, precision: Precision | None, training: bool) -> list[fx.Node]:
     """The nodes that replace this one, if any do."""
-    if not hasattr(node.target, "_schema") or mutates(node):
+    if not schema_of(node.target) or mutates(node):
         return []
     name = node.meta.get(COMPOSITE, node.target.overloadpacket.__name__)
     rule = _preferred_form(node, target, precision) or decomposition_of(node, training)

@@ -9,6 +9,7 @@ from torch import fx
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from edgequant._ops import arguments
+from edgequant._torch import schema_of
 
 from .marks import COMPOSITE, FLOAT, WIDE
 
@@ -47,7 +48,7 @@ def set_constant(user: fx.Node, position: int, value: torch.Tensor, name: str = 
 
 
 def _argument_names(node: Any) -> list[str]:
-    return [argument.name for argument in node.target._schema.arguments]
+    return [argument.name for argument in schema_of(node.target).arguments]
 
 
 def inherited(node: fx.Node) -> dict[str, Any]:
@@ -114,7 +115,7 @@ def tidy(module: fx.GraphModule) -> None:
 
 
 def mutates(node: fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     return schema is not None and schema.is_mutable
 
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
+
+from edgequant._torch import pytree
 
 from .edits import constant_value
 

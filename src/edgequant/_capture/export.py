@@ -8,12 +8,11 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch._subclasses import FakeTensorMode
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from edgequant._data.models import evaluating
 from edgequant._errors import Error
+from edgequant._torch import FakeTensorMode, pytree, result_structure
 
 from .edits import constant_value
 from .mutation import remove_mutation, written_root
@@ -135,7 +134,7 @@ def _describe_results(source: fx.GraphModule, leaves: list[Any]) -> tuple[tuple[
     tensors = [index for index, leaf in enumerate(leaves) if isinstance(leaf, fx.Node)]
     if not tensors:
         raise Error("The model returns no tensor. Its forward must return what the device is to compute.")
-    spec = getattr(source, "_out_spec", None)
+    spec = result_structure(source)
     places = [tensors.index(index) if index in tensors else None for index in range(len(leaves))]
     structure = pytree.tree_unflatten(places, spec) if spec else places[0] if len(places) == 1 else places
     names: dict[int, str] = {}

@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
+from edgequant._torch import same_overload, schema_of
+
 from .edits import mutates
 
 aten: Any = torch.ops.aten
@@ -36,12 +38,12 @@ def written_root(node: fx.Node) -> fx.Node:
 def _twin(node: Any) -> Any:
     name = node.target.overloadpacket.__name__
     name = name.replace("__i", "__") if name.startswith("__i") else name.removesuffix("_")
-    twin = getattr(getattr(aten, name, None), node.target._overloadname, None)
-    return None if twin is None or twin._schema.is_mutable else twin
+    twin = same_overload(node.target, getattr(aten, name, None))
+    return None if twin is None or schema_of(twin).is_mutable else twin
 
 
 def _aliases(node: fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     return node.target in _PASS_THROUGH or bool(schema and schema.returns and schema.returns[0].alias_info)
 
 

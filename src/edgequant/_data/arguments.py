@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import nn
 from torch.export import ExportedProgram
-from torch.utils import _pytree as pytree
 
 from edgequant._errors import Error
+from edgequant._torch import pytree
 
 from .models import evaluating
 

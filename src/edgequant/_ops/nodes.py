@@ -9,13 +9,15 @@ from typing import Any
 import torch
 from torch import fx
 
+from edgequant._torch import schema_of
+
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
 _TORCH = str(Path(torch.__file__).parent) + os.sep
 
 
 def arguments(node: fx.Node) -> list[Any]:
     """Every argument of an ATen call in the order of its schema, with the defaults filled in."""
-    rest = node.target._schema.arguments[len(node.args) :]  # type: ignore[union-attr]
+    rest = schema_of(node.target).arguments[len(node.args) :]
     return [*node.args, *(node.kwargs.get(argument.name, argument.default_value) for argument in rest)]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
 
 from edgequant._capture import Captured, canonicalize, capture, require_supported
 from edgequant._capture.edits import EXAMPLE_SHAPE
@@ -17,6 +16,7 @@ from edgequant._progress import step
 from edgequant._quantize.float_operators import keep_for, runs_float
 from edgequant._quantize.selection import Selection, modules_of
 from edgequant._targets import Target
+from edgequant._torch import pytree
 from edgequant._verify.operators import check_canonical
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from edgequant._capture.decompositions import decomposition_of
 from edgequant._ops import read
 from edgequant._targets import Target
+from edgequant._torch import pytree, schema_of
 
 from .selection import Selection
 
@@ -36,7 +36,7 @@ def keep_for(target: Target, selection: Selection | None = None) -> Callable[[fx
         precision = selection.choose(node)[0] if selection else None
         if precision is None or precision.dynamic or name in target.keeps_whole or not gives_floats(node):
             return True
-        rule = decomposition_of(node, training=False) if hasattr(node.target, "_schema") else None
+        rule = decomposition_of(node, training=False) if schema_of(node.target) else None
         if rule is None:
             return False
         # Attention is worth opening only for its products. Other rules are written for fixed sizes.

@@ -12,6 +12,7 @@ from edgequant._numerics import QParams
 from edgequant._ops import Range, arguments, is_constant
 from edgequant._quantize.parameters import QuantizedWeight, spread
 from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._torch import schema_of
 
 Values = dict[fx.Node, Any]  # Stacked, for one chunk of runs.
 
@@ -76,7 +77,7 @@ class Simulator:
         given[roles.weight], bias = self.weight_and_bias(step)
         if roles.bias is not None:
             given[roles.bias] = bias
-        positional = [argument for argument in node.target._schema.arguments if not argument.kwarg_only]  # type: ignore[union-attr]
+        positional = [argument for argument in schema_of(node.target).arguments if not argument.kwarg_only]
         return Bound(node.target, tuple(given[: len(positional)]), {}, operands)
 
     def read(self, operand: fx.Node, node: fx.Node, values: Values) -> Any:

@@ -12,6 +12,7 @@ from torch import fx
 from edgequant._ops import is_float, size_of
 from edgequant._quantize.parameters import QuantizedWeight, spread, stored_group_scales
 from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._torch import learnable_fake_quantize
 
 from .simulation import Simulator, Values
 from .sweep import Sweep
@@ -165,7 +166,7 @@ class _Student(Simulator):
         stretch = _factor(self._ranges[group]) if group in self._ranges else torch.ones((), device=self.device)
         zero = torch.full((1,), float(q.zero_point), device=self.device)
         scale = (q.scale * stretch).reshape(1)
-        return torch._fake_quantize_learnable_per_tensor_affine(values, scale, zero, q.qmin, q.qmax, 1.0)
+        return learnable_fake_quantize(values, scale, zero, q.qmin, q.qmax, 1.0)
 
     def round_tokens(self, values: torch.Tensor) -> torch.Tensor:
         return values + (super().round_tokens(values.detach()) - values).detach()

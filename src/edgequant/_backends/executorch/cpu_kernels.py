@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.ao.quantization.fx._decomposed  # Defines the quantize and dequantize operators.
 import torch.nn.functional as F
 
 from edgequant._ir import Node, Tensor
 from edgequant._numerics import ChannelQParams, integer_range
+from edgequant._torch import schema_of
 
 aten: Any = torch.ops.aten
 quantized: Any = torch.ops.quantized_decomposed
@@ -104,7 +104,7 @@ def _resize(node: Node, x: Value) -> Value:
 
 def _function(node: Node, x: Value) -> Value:
     operator = getattr(aten, node.kind).default
-    names = (argument.name for argument in operator._schema.arguments[1:])
+    names = (argument.name for argument in schema_of(operator).arguments[1:])
     result = operator(x, **dict(zip(names, node.attrs.get("settings", ()), strict=False)))
     # The quantize kernel does not saturate an infinity.
     return result.clamp(*node.output.q.real_range) if node.output.qparams else result

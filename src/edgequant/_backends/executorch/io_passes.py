@@ -19,6 +19,8 @@ from edgequant._errors import needs_extra
 from edgequant._quantize.integer_io.quant_args import QuantArgs, check_index, checked, integer_limits, quant_args_of
 from edgequant._quantize.qdq import QDQ, InvalidValue, operator_of, parse
 
+from .internals import add_constant_methods, edge_dequantize
+
 if TYPE_CHECKING:
     from executorch.exir import EdgeProgramManager
 
@@ -83,11 +85,9 @@ class _BoundaryPass(PassBase):
             return
         with needs_extra("executorch", type(self).__name__):
             from executorch.exir.tensor import scalar_type_enum
-        methods = dict(manager._config_methods or {})  # The manager has no public way to add one.
         for index, (*numbers, dtype) in removed.items():
-            for field, value in zip(_FIELDS, (*numbers, scalar_type_enum(dtype)), strict=True):
-                methods[get_config_method_name(self.method_name, self.side, index, field)] = value
-        manager._config_methods = methods
+            names = (get_config_method_name(self.method_name, self.side, index, field) for field in _FIELDS)
+            add_constant_methods(manager, dict(zip(names, (*numbers, scalar_type_enum(dtype)), strict=True)))
 
 
 class QuantizeInputs(_BoundaryPass):
@@ -223,9 +223,7 @@ def _dequantize_for(readers: list[fx.Node], node: fx.Node, args: QuantArgs) -> N
     """Put a DQ, in the readers' own dialect, between an input and its readers."""
     dequantize = torch.ops.quantized_decomposed.dequantize_per_tensor.default
     if readers[0].target is not operator_of(readers[0]):
-        with needs_extra("executorch", "QuantizeInputs"):
-            from executorch.exir.dialects._ops import ops
-        dequantize = ops.edge.quantized_decomposed.dequantize_per_tensor.default
+        dequantize = edge_dequantize()
     with node.graph.inserting_before(min(readers)):
         floats = node.graph.call_function(dequantize, (node, *args))
     floats.meta["val"] = node.meta["val"].to(torch.float32)

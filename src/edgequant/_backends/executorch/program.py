@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from edgequant._capture.edits import tidy
 from edgequant._errors import Error, needs_extra
 from edgequant._ops import module_stack
 from edgequant._quantize.qdq import operator_of
+from edgequant._torch import OpOverload
 
 from .interface import Interface
+from .internals import unchecked_config
 
 _MODULE = "edgequant_module"  # In `meta["custom"]`, which alone survives all of exir's tracing.
 
@@ -54,16 +57,13 @@ def write(module: fx.GraphModule, interface: Interface, partitioner: Any = None)
         exported = torch.export.export(module, interface.examples, dynamic_shapes=interface.dynamic_shapes())
         edge = _to_edge(exir, exported, interface.constant_methods or None, partitioner)
         nodes = edge.exported_program().graph.nodes
-        kernels = tuple(node for node in nodes if isinstance(operator_of(node), torch._ops.OpOverload))
+        kernels = tuple(node for node in nodes if isinstance(operator_of(node), OpOverload))
         program = edge.to_executorch()
         return Program(bytes(program.buffer), kernels, _calls(program.executorch_program))
 
 
 def _to_edge(exir: Any, exported: Any, methods: Any, partitioner: Any) -> Any:
-    def config(**more: Any) -> Any:
-        """Every tensor is contiguous, and the check knows neither a vendor's operators nor ATen's on integers."""
-        return exir.EdgeCompileConfig(_check_ir_validity=False, _skip_dim_order=True, **more)
-
+    config = partial(unchecked_config, dim_order=False)  # Every tensor is contiguous.
     if partitioner is None:
         return exir.to_edge(exported, methods, config())
     # exir's own way traces three times, to break up just those composites that the delegate refuses. Most often

@@ -10,13 +10,14 @@ from edgequant._ir import Graph, Port, Tensor
 from edgequant._lower.placement import Stage
 
 from . import cpu_kernels
+from .internals import unchecked_config
 
 
 def write(graph: Graph, stages: Sequence[Stage], backend: str = "", payloads: Sequence[bytes] = ()) -> bytes:
     """`graph` gives the interface. There is one payload for each stage on the NPU."""
     with needs_extra("executorch", "Writing a .pte"):
         import executorch.kernels.quantized  # noqa: F401  Declares the forms of Q/DQ that the runtime has.
-        from executorch.exir import EdgeCompileConfig, EdgeProgramManager, to_edge
+        from executorch.exir import EdgeProgramManager, to_edge
         from executorch.exir.lowered_backend_module import LoweredBackendModule
 
     on_npu = [stage for stage in stages if stage.on_npu]
@@ -25,8 +26,7 @@ def write(graph: Graph, stages: Sequence[Stage], backend: str = "", payloads: Se
         for stage, payload in zip(on_npu, payloads, strict=True)
     ]
     program = _export(_Stages(graph, stages, delegates), graph)
-    # The check knows only float models' types: it would refuse a pad or a slice of int16.
-    config = EdgeCompileConfig(_check_ir_validity=False)
+    config = unchecked_config(dim_order=True)
     # Delegates alone are in the edge dialect already, and to_edge would take longer than all the rest.
     edge = (EdgeProgramManager if len(on_npu) == len(stages) else to_edge)(program, compile_config=config)
     return bytes(edge.to_executorch().buffer)

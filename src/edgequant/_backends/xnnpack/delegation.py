@@ -8,11 +8,12 @@ from torch import fx
 
 from edgequant._backends.executorch.clusters import parameters_of
 from edgequant._backends.executorch.interface import Interface
+from edgequant._backends.executorch.internals import xnnpack_passes
 from edgequant._backends.executorch.program import Finding, Program, module_of, write
 from edgequant._errors import needs_extra
 from edgequant._quantize.qdq import operator_of
 
-from .passes import only_needed_passes
+from .passes import is_needed
 
 _MOST_AXES = 6
 _RESHAPES = ("view_copy", "unsqueeze_copy", "squeeze_copy")
@@ -24,7 +25,7 @@ def delegate(module: fx.GraphModule, interface: Interface) -> Program:
     for node in list(module.graph.nodes):
         if parameters_of(node, quantizes=False):
             _give_each_reader_its_own(node)
-    with only_needed_passes():
+    with xnnpack_passes(is_needed):
         return write(module, interface, XnnpackPartitioner([_stricter(config) for config in _configs()]))
 
 

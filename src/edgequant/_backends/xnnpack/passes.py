@@ -4,12 +4,8 @@ Every pass traces the delegate's graph anew, and two first export patterns of th
 from graph to file, above all for a transformer, which has hundreds of small delegates.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
-from unittest.mock import patch
 
-from edgequant._errors import needs_extra
 from edgequant._quantize.qdq import operator_of
 
 _NORMS = {"native_batch_norm", "_native_batch_norm_legit_no_training"}
@@ -39,19 +35,7 @@ _ACTS_ON: dict[str, set[str]] = {
 }
 
 
-@contextmanager
-def only_needed_passes() -> Iterator[None]:
-    """The backend has no setting for this, so its pass manager is swapped while it works."""
-    with needs_extra("executorch", "Target xnnpack"):
-        from executorch.backends.xnnpack import xnnpack_preprocess
-        from executorch.backends.xnnpack._passes import XNNPACKPassManager
-
-    def manager(program: Any, passes: Any = None) -> Any:
-        operators = map(operator_of, program.graph.nodes)
-        present = {operator.overloadpacket.__name__ for operator in operators if hasattr(operator, "overloadpacket")}
-        made = XNNPACKPassManager(program, passes)
-        made.passes = [each for each in made.passes if _ACTS_ON.get(each.__name__, present) & present]
-        return made
-
-    with patch.object(xnnpack_preprocess, "XNNPACKPassManager", manager):
-        yield
+def is_needed(name: str, program: Any) -> bool:
+    operators = map(operator_of, program.graph.nodes)
+    present = {operator.overloadpacket.__name__ for operator in operators if hasattr(operator, "overloadpacket")}
+    return bool(_ACTS_ON.get(name, present) & present)

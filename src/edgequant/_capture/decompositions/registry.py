@@ -8,6 +8,7 @@ import torch
 from torch import fx
 
 from edgequant._ops import Unsupported, read
+from edgequant._torch import schema_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -74,7 +75,7 @@ def _torchs_own(overload: Any) -> Callable[..., Any]:
     """torch defines many operators, such as einsum and movedim, purely in terms of others."""
 
     def function(*given: Any) -> Any:
-        pairs = list(zip(overload._schema.arguments, given, strict=True))
+        pairs = list(zip(schema_of(overload).arguments, given, strict=True))
         keywords = {argument.name: value for argument, value in pairs if argument.kwarg_only}
         try:
             return overload(*given[: len(given) - len(keywords)], **keywords)

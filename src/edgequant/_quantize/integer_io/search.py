@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import torch
 from torch import fx
-from torch.utils import _pytree as pytree
 
 from edgequant._errors import suggest
 from edgequant._quantize.qdq import InvalidValue, parse
+from edgequant._torch import pytree
 
 from .movers import Movers
 from .quant_args import QuantArgs, check_index, quant_args_of

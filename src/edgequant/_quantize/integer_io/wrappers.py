@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.utils import _pytree as pytree
 
 from edgequant._quantize.qdq import InvalidValue
+from edgequant._torch import pytree
 
 from . import search
 from .quant_args import QuantArgs, check_index, checked

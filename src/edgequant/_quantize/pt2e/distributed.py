@@ -2,7 +2,8 @@
 
 import torch
 from torch import distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+
+from edgequant._torch import running_data_parallel
 
 
 class ShareBuffers(nn.Module):
@@ -15,7 +16,7 @@ class ShareBuffers(nn.Module):
     _is_impure = True  # Or torch.fx would remove it as dead code.
 
     def forward(self) -> None:
-        wrapper = DistributedDataParallel._get_active_ddp_module()
+        wrapper = running_data_parallel()
         if wrapper is None or not self.training:
             return
         buffers = [buffer.data for buffer in wrapper.module.buffers() if buffer.numel() and buffer.is_contiguous()]

@@ -18,6 +18,7 @@ from edgequant._quantize.plan import Group, Plan
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.selection import Selection
 from edgequant._targets import load_target
+from edgequant._torch import allow_removal
 
 from . import norms
 from .observers import Tap, observer_in
@@ -54,7 +55,7 @@ class Finisher(ObserverBase):
             if node.op == "call_module" and node.args:
                 node.meta["val"] = node.all_input_nodes[0].meta["val"]
             elif node.op == "call_module":  # Those for training alone.
-                module.get_submodule(node.target)._is_impure = False  # type: ignore[assignment]
+                allow_removal(module.get_submodule(node.target))
         to_inference(graph)
         for norm in [node for node in graph.nodes if has_statistics(node)]:
             norms.fold(norm)

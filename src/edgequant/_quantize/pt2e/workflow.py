@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import fx, nn
 from torch.export import Dim, ExportedProgram
-from torch.utils import _pytree as pytree
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 from torchao.quantization.pt2e.quantizer import Quantizer
 
@@ -18,6 +17,7 @@ from edgequant._capture.folds import fold_norm
 from edgequant._capture.modes import mode_position, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
 from edgequant._errors import Error
+from edgequant._torch import pytree
 
 from .last_steps import uncalibrated
 from .observers import is_prepared

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-import torch.ao.quantization.fx._decomposed  # Registers quantized_decomposed, the operators that convert_pt2e emits.
+import torchao.quantization.quant_primitives  # noqa: F401  Registers the affine operators.
 from torch import fx
-from torchao.quantization.quant_primitives import _get_and_check_qmin_qmax  # Also registers the affine operators.
+
+from edgequant._torch import affine_limits, schema_of, unwrapped
 
 from .blocks import Blocks, Shape
 
@@ -70,13 +71,7 @@ class QDQ:
 
 def operator_of(node: object) -> Any:
     """The torch operator that a node calls, in the ATen or the edge dialect; None if it is not a function call."""
-    if not isinstance(node, fx.Node) or node.op != "call_function":
-        return None
-    target = node.target
-    if isinstance(target, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
-        return target
-    wrapped = getattr(target, "_op", None)  # An edge operator wraps the ATen one.
-    return wrapped if isinstance(wrapped, torch._ops.OpOverload) else target
+    return unwrapped(node.target) if isinstance(node, fx.Node) and node.op == "call_function" else None
 
 
 def value_of(node: fx.Node) -> Any:
@@ -99,7 +94,7 @@ def parse(node: fx.Node) -> QDQ | None:
     if op not in _OPERATORS:
         return None
     quantizes, granularity = _OPERATORS[op]
-    given = dict(zip((argument.name for argument in op._schema.arguments), node.args, strict=False)) | node.kwargs
+    given = dict(zip((argument.name for argument in schema_of(op).arguments), node.args, strict=False)) | node.kwargs
     return _parse_affine(quantizes, given) if granularity is None else _parse_decomposed(quantizes, granularity, given)
 
 
@@ -125,7 +120,7 @@ def _parse_affine(quantizes: bool, given: dict[str, Any]) -> QDQ:
     scale, zero_point = given["scale"], given["zero_point"]
     qmin, qmax = given.get("quant_min"), given.get("quant_max")
     if qmin is None or qmax is None:
-        qmin, qmax = _get_and_check_qmin_qmax(dtype, qmin, qmax)
+        qmin, qmax = affine_limits(dtype, qmin, qmax)
     blocks = Blocks.of(given["block_size"], _shape_of(given["input"]), _shape_of(scale))
     granularity = _granularity(blocks, _is_dynamic(scale, zero_point))
     return QDQ(
