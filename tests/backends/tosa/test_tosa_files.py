@@ -129,7 +129,7 @@ def test_a_failed_run_is_an_error_and_the_next_one_works(lookup, given, cause):
 
 @pytest.mark.parametrize("data", [b"", b"\xff\xff\x00\x00TOSA" + bytes(40)])
 def test_a_damaged_file_is_an_error(data):
-    with pytest.raises(eq.Error, match="The TOSA reference model (failed|was killed)"):
+    with pytest.raises(eq.Error, match=r"The TOSA reference model (failed|was killed)"):
         open_tosa(data)([])
 
 
