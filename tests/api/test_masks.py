@@ -60,10 +60,21 @@ def test_a_fill_takes_none_of_the_range(name, target):
     assert sqnr(model, build, samples[96:])[0] > 28
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_fill_takes_none_of_an_observers_range(name):
+    model, samples = prepared(*CASES[name])
+    observed = eq.prepare(eq.trace(model, samples[0]), eq.TOSAQuantizer("TOSA-1.0+INT"))
+    for sample in samples[:48]:
+        observed(*sample)
+    assert sqnr(model, eq.convert(observed), samples[96:])[0] > 28
+
+
 def test_a_fill_that_reaches_an_output_is_refused():
     model, samples = prepared(lambda y, mask: filled(y, mask, -1e9), seen)
     with pytest.raises(eq.Error, match=r"select in forward .* fills with -1e\+09"):
         eq.compile(model, samples, example_inputs=samples[0])
+    with pytest.raises(eq.Error, match=r"select in forward .* fills with -1e\+09"):
+        eq.prepare(eq.trace(model, samples[0]), eq.NeutronQuantizer())(*samples[0])
 
 
 def test_a_nan_in_a_mask_is_named():

@@ -153,7 +153,7 @@ def test_the_order_of_a_targets_rules_changes_nothing(monkeypatch):
         shared_range=target.shared_range[::-1],
         decompose=target.decompose[::-1],
     )
-    for module in ("quantizer", "finishing"):
+    for module in ("quantizer", "last_steps"):
         monkeypatch.setattr(f"edgequant._quantize.pt2e.{module}.load_target", lambda _: backwards)
     assert built() == usual
 
@@ -186,6 +186,14 @@ def test_data_that_is_not_finite_is_named():
 def test_a_range_covers_only_what_its_readers_can_tell_apart():
     converted = stock(nn.Sigmoid(), (100 * torch.randn(4, 50),), eq.NeutronQuantizer())
     assert parse(operators(converted)[0].args[0]).scale == pytest.approx(22 / 255)
+
+
+def test_a_narrow_tensor_leaves_a_far_wider_shared_range():
+    model = Net(lambda m, x, wide: (m.head(x), torch.cat([x, wide])), head=nn.Linear(8, 8))
+    inputs = torch.randn(9, 8), 100 * torch.randn(9, 8)
+    converted = stock(model, inputs, eq.NeutronQuantizer())
+    for results in (converted(*inputs), eq.lower(converted, inputs)(*inputs)):
+        assert all(sqnr_db(a.detach().numpy(), b.numpy()) > 35 for a, b in zip(model(*inputs), results, strict=True))
 
 
 def test_integers_constants_and_tied_weights():

@@ -6,8 +6,8 @@ import torch
 from torch import fx
 
 from edgequant._numerics import QParams
-from edgequant._quantize.calibration import flattened
 from edgequant._quantize.plan import Grid, Group, Interval, Plan
+from edgequant._quantize.ranges import flattened
 
 _BINS, _MOST_VALUES = 512, 2 << 20
 _STRIDES = (1, 5, 11, 17, 23, 37, 53, 101, 211)  # Primes, so that every channel is visited.

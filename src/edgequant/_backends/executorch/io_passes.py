@@ -16,8 +16,8 @@ from torch.export.graph_signature import InputKind, OutputKind, TensorArgument
 from torch.fx.passes.infra.pass_base import PassBase, PassResult
 
 from edgequant._errors import needs_extra
-from edgequant._quantize.integer_io.quant_args import QuantArgs, check_index, checked, integer_limits, quant_args_of
 from edgequant._quantize.qdq import QDQ, InvalidValue, operator_of, parse
+from edgequant._quantize.qdq.quant_args import QuantArgs, check_index, checked, integer_limits, quant_args_of
 
 from .internals import add_constant_methods, edge_dequantize
 

@@ -1,6 +1,5 @@
 """The Plan, translated into torchao's annotations."""
 
-import math
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -20,8 +19,10 @@ from edgequant._capture import FLOAT
 from edgequant._capture.modes import is_dropout
 from edgequant._errors import Error
 from edgequant._numerics import integer_range
-from edgequant._ops import read, shape_of, source_line
+from edgequant._ops import read, shape_of
+from edgequant._quantize.fills import harmless_fills
 from edgequant._quantize.plan import Configured, Edge, Group, Plan, Step
+from edgequant._quantize.ranges import RangeRule, place_of
 from edgequant._quantize.selection import Selection
 
 from . import norms
@@ -62,22 +63,22 @@ class Annotator:
 
     def tap(self, observers: dict[Slot, Any]) -> None:
         """Give each tensor its own way into the observer that torchao made for its group."""
-        taps: dict[int, Tap] = {}
+        fills = harmless_fills(self.view.graph)
         for group, slots in self.slots.items():
             shared, values = observers[next(iter(slots))], list(dict.fromkeys(slots.values()))
             if isinstance(ranges := observer_in(shared), RangeObserver):
                 ranges.expect(len(values))
             own = {
-                value: self._tap(shared, value, i if value in group.members else None) for i, value in enumerate(values)
+                value: Tap(shared, RangeRule.of(value, self.plan, fills), index if value in group.members else None)
+                for index, value in enumerate(values)
             }
             observers.update({slot: own[value] for slot, value in slots.items()})
-            taps[id(shared)] = own[values[0]]
         for edge, step in self.weights.items():
-            observer = observers[edge]
-            observers[edge] = taps[id(observer)] = Tap(observer, f"The weight of {_place(step)}", is_weight=True)
-        for observer in observers.values():
-            if hasattr(observer, "obs_or_fqs"):
-                observer.obs_or_fqs = [taps.get(id(source), source) for source in observer.obs_or_fqs]
+            observers[edge] = Tap(observers[edge], RangeRule(place_of(step), "weight"))
+        for layer in {self.view.source[step.node] for step in self.weights.values()}:
+            for operand, spec in _annotation(layer).input_qspec_map.items():
+                if isinstance(spec, DerivedQuantizationSpec):
+                    observers[operand, layer].obs_or_fqs = [observers[source] for source in spec.derived_from]
 
     def _mark(self, step: Step) -> None:
         node = self.view.source[step.node]
@@ -136,7 +137,7 @@ class Annotator:
         node, config = self.view.source[step.node], step.precision.config
         if config.weight is None:
             raise Error(
-                f"The config of {_place(step)} has no weight spec. Give it one, or pass None to leave it float."
+                f"The config of {place_of(step)} has no weight spec. Give it one, or pass None to leave it float."
             )
         roles: Any = step.call.roles
         spec = replace(
@@ -156,24 +157,9 @@ class Annotator:
         elif call.bias and callable(config.bias) and norm is node and not is_dropout(call.inputs[0]):
             _set((call.bias, node), config.bias(node))
         elif call.bias and getattr(config.bias, "dtype", None) != torch.float32:
-            source = next(iter(self.slots[self.plan.edges[step.call.inputs[0], step.node]]))
+            slots = self.slots[self.plan.edges[step.call.inputs[0], step.node]]
+            source = next(slot for slot, value in slots.items() if value is step.call.inputs[0])
             _set((call.bias, node), _bias_spec([source, edge], shape_of(call.bias), spec.qscheme in PER_CHANNEL))
-
-    def _tap(self, observer: Any, value: fx.Node, member: int | None) -> Tap:
-        readers = [self.plan.steps[user] for user in value.users if user in self.plan.steps]
-        step = self.plan.steps.get(value)
-        place = f"The result of {_place(step)}" if step else f"The input {value.name!r}"
-        if readers and value.op != "placeholder" and not step:
-            place = f"A constant of {_place(readers[0])}"
-        axis = None
-        if len(value.users) == 1 and readers and readers[0].call and readers[0].operator == "softmax":
-            axis = readers[0].call.attrs["axis"]
-        useful = self.plan.useful.get(value, (-math.inf, math.inf))
-        return Tap(observer, place, member=member, useful=useful, softmax_axis=axis)
-
-
-def _place(step: Step) -> str:
-    return f"{step.operator} in {step.module or 'forward'} ({source_line(step.node)})"
 
 
 def _annotation(node: fx.Node) -> QuantizationAnnotation:

@@ -1,6 +1,7 @@
 """The last steps before observers become Q/DQ nodes. They run inside torchao's own convert_pt2e."""
 
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -23,6 +24,8 @@ from edgequant._torch import allow_removal
 from . import norms
 from .observers import Tap, observer_in
 from .view import View
+
+_decomposed = torch.ops.quantized_decomposed
 
 
 class Finisher(ObserverBase):
@@ -62,7 +65,8 @@ class Finisher(ObserverBase):
         canonicalize(module, keep=lambda _: True)  # What was computed from parameters is now constant.
         one_node_a_tensor(graph)
         view = View.of(module)
-        _settle(module, view, make_plan(view.graph, load_target(self.target), self.selection))
+        seen = {view.seen[node]: tap.seen for node, tap in _taps(graph.nodes).items() if tap.seen}
+        _settle(view, make_plan(view.graph, load_target(self.target), self.selection, seen))
         _forget_dynamic_specs(graph)
 
 
@@ -83,29 +87,36 @@ def one_node_a_tensor(graph: fx.Graph) -> None:
             graph.erase_node(node)
 
 
-def _settle(module: fx.GraphModule, view: View, plan: Plan) -> None:
-    """Raise any scale that is too fine for the kernels, or at which a bias would overflow, as eq.compile does."""
+def _taps(nodes: Iterable[Any]) -> dict[fx.Node, Tap]:
+    called = {node: node.graph.owning_module.get_submodule(node.target) for node in nodes if node.op == "call_module"}
+    return {node: tap for node, tap in called.items() if isinstance(tap, Tap)}
 
-    def taps_among(nodes: Any) -> list[Tap]:
-        called = (module.get_submodule(node.target) for node in nodes if node.op == "call_module")
-        return [tap for tap in called if isinstance(tap, Tap)]
 
+def _settle(view: View, plan: Plan) -> None:
+    """Give the taps the parameters that eq.compile would: shared ranges are split, and too fine scales are raised."""
     taps: dict[Group, list[Tap]] = {group: [] for group in plan.groups}
-    for node, group in plan.results.items():
-        taps[group] += taps_among(view.source[node].users)
+    homes = {tap: group for node, group in plan.results.items() for tap in _taps(view.source[node].users).values()}
+    for tap, group in homes.items():
+        taps[group].append(tap)
     for edge, group in plan.edges.items():
-        taps[group] += taps_among(view.operands(*edge))
+        for tap in _taps(view.operands(*edge)).values():
+            taps[group].append(tap)
+            homes.setdefault(tap, group)
     observed = {group: _parameters(group, found) for group, found in taps.items()}
     chosen = activation_parameters(plan, lambda group: observed[group].real_range)
     for group, q in chosen.items():
         if q.scale < 1.01 * observed[group].scale or not taps[group] or taps[group][0].is_fixed:
-            q = chosen[group] = observed[group]
-        for tap in taps[group]:
-            tap.settled = torch.tensor([q.scale]), torch.tensor([q.zero_point])
+            chosen[group] = observed[group]
+    for tap, group in homes.items():
+        tap.settled = torch.tensor([chosen[group].scale]), torch.tensor([chosen[group].zero_point])
+    for edge, group in plan.edges.items():
+        for operand, tap in _taps(view.operands(*edge)).items():
+            if homes[tap] is not group:
+                _requantize(operand, view.source[edge[1]], chosen[group])
     for step in plan.weighted():
         assert step.call and step.call.weight
         weight, bias = constant_value(step.call.weight), constant_value(step.call.bias) if step.call.bias else None
-        for tap in taps_among(view.operands(step.call.weight, step.node)):
+        for tap in _taps(view.operands(step.call.weight, step.node)).values():
             _observe_afresh(tap, weight)
             scales, zeros = tap.calculate_qparams()
             least = least_weight_scales(step, plan, chosen, bias).to(scales.device)
@@ -116,8 +127,17 @@ def _parameters(group: Group, taps: list[Tap]) -> QParams:
     if not taps:  # An input that nothing reads.
         return group.grid.covering(0, 0)
     tap = taps[0]
-    scale, zero_point = tap.calculate_qparams()
+    members = [each.member for each in taps if each.observer is tap.observer and each.seen]
+    scale, zero_point = tap.observer.calculate_qparams(members) if tap.seen else tap.calculate_qparams()
     return QParams(float(scale), int(zero_point), group.grid.dtype, tap.quant_min, tap.quant_max)
+
+
+def _requantize(operand: fx.Node, reader: fx.Node, q: QParams) -> None:
+    value, settings = operand, (q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype))
+    with reader.graph.inserting_before(reader):
+        for op in (_decomposed.quantize_per_tensor.default, _decomposed.dequantize_per_tensor.default):
+            value = reader.graph.call_function(op, (value, *settings))
+    reader.replace_input_with(operand, value)
 
 
 def _observe_afresh(tap: Tap, weight: torch.Tensor) -> None:
@@ -127,7 +147,7 @@ def _observe_afresh(tap: Tap, weight: torch.Tensor) -> None:
         return  # Its scales were learnt, not observed.
     if hasattr(observer, "min_val") and not hasattr(observer, "histogram"):
         observer.reset_min_max_vals()
-    tap.require_finite(weight)
+    tap.rule(weight)
     observer(weight)
 
 

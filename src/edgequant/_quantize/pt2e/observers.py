@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torchao.quantization.pt2e import FakeQuantizeBase, FixedQParamsObserver, ObserverBase
 
-from edgequant._errors import Error
 from edgequant._numerics.qparams import SMALLEST_SCALE
 from edgequant._quantize.plan import Grid, Interval
+from edgequant._quantize.ranges import RangeRule
 
 SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
 PER_CHANNEL = (torch.per_channel_symmetric, torch.per_channel_affine)
@@ -51,9 +51,9 @@ class RangeObserver(_Observer):
         self.min_val[self.member], self.max_val[self.member] = low, high
         return x
 
-    def calculate_qparams(self) -> tuple[Tensor, Tensor]:
+    def calculate_qparams(self, members: list[int] | slice = slice(None)) -> tuple[Tensor, Tensor]:
         grid = Grid(str(self.dtype).removeprefix("torch."), self.quant_min, self.quant_max, self.qscheme in SYMMETRIC)
-        q = grid.covering(float(self.min_val.min()), float(self.max_val.max()))
+        q = grid.covering(float(self.min_val[members].min()), float(self.max_val[members].max()))
         return torch.tensor([max(q.scale, self.eps)]), torch.tensor([q.zero_point], dtype=torch.int32)
 
 
@@ -89,24 +89,15 @@ def observer_in(module: Any) -> Any:
 class Tap(ObserverBase):
     """One tensor's way into an observer or fake quantizer that several tensors may share.
 
-    It shows the observer only values that matter, and nothing in eval mode once training has begun.
+    It shows the observer only the range that the policy keeps, and nothing in eval mode once training has begun.
     """
 
     calls: Tensor
 
-    def __init__(
-        self,
-        observer: Any,
-        place: str,
-        *,
-        member: int | None = 0,  # None for a constant that may saturate, and so is not observed.
-        useful: Interval = (-math.inf, math.inf),
-        softmax_axis: int | None = None,
-        is_weight: bool = False,
-    ) -> None:
+    def __init__(self, observer: Any, rule: RangeRule, member: int | None = 0) -> None:
+        """`member` is its place in the group, or None for a constant that may saturate, and so is not observed."""
         super().__init__(observer.dtype)
-        self.observer, self.place, self.member = observer, place, member
-        self.useful, self.softmax_axis, self.is_weight = useful, softmax_axis, is_weight
+        self.observer, self.rule, self.member = observer, rule, member
         self.qscheme, self.ch_axis = observer.qscheme, getattr(observer, "ch_axis", -1)
         self.quant_min, self.quant_max = observer.quant_min, observer.quant_max
         self.settled: tuple[Tensor, Tensor] | None = None  # Parameters that take the place of the observer's.
@@ -117,39 +108,36 @@ class Tap(ObserverBase):
         if self.member is None or not x.numel():
             return x
         is_fake = isinstance(self.observer, FakeQuantizeBase)
-        useful = self._useful_part(x)
+        useful = x.detach().clamp(*self.rule(x.detach()))
+        if is_fake:
+            useful = x.where(useful == x, useful)  # clamp would give the extremes no gradient.
         if is_fake and not self.training and self.calls[1] and not self.is_weight:
             return _without_observing(self.observer, useful)
-        self.require_finite(useful)
         if isinstance(ranges := observer_in(self.observer), RangeObserver):
             ranges.member = self.member
         observed = self.observer(useful)
         return observed if is_fake else x
 
     @property
+    def is_weight(self) -> bool:
+        return self.rule.role == "weight"
+
+    @property
     def is_fixed(self) -> bool:
         return isinstance(observer_in(self.observer), FixedQParamsObserver)
 
-    def require_finite(self, x: Tensor) -> None:
-        if not all(map(math.isfinite, torch.aminmax(x.detach()))):
-            raise Error(
-                f"{self.place} holds {'NaN' if x.isnan().any() else 'infinity'}, which no integer can stand for. "
-                "Check the data and the weights, or guard the operator, as with a small epsilon."
-            )
-
-    def _useful_part(self, x: Tensor) -> Tensor:
-        low, high = self.useful
-        if self.softmax_axis is not None and x.ndim:
-            # Scores so far below every row's best that, all together, they weigh less than one step of the result.
-            margin = math.log(x.shape[self.softmax_axis] * (self.quant_max - self.quant_min + 1))
-            low = max(low, float(x.detach().amax(self.softmax_axis).min()) - margin)
-        return x if (low, high) == (-math.inf, math.inf) else x.clamp(low, high)
+    @property
+    def seen(self) -> Interval | None:
+        """This tensor's own range, if calibration kept it. A group that was trained as one stays one."""
+        if not isinstance(self.observer, RangeObserver) or self.member is None:
+            return None
+        return float(self.observer.min_val[self.member]), float(self.observer.max_val[self.member])
 
     def calculate_qparams(self) -> tuple[Tensor, Tensor]:
         return self.settled or self.observer.calculate_qparams()
 
     def extra_repr(self) -> str:
-        return self.place
+        return self.rule.place
 
 
 def _without_observing(fake_quantizer: nn.Module, x: Tensor) -> Tensor:

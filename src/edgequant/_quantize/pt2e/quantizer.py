@@ -1,4 +1,4 @@
-"""One torchao Quantizer. The named ones differ only in their target."""
+"""One torchao Quantizer, for any target."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -13,14 +13,13 @@ from edgequant._capture.edits import tidy
 from edgequant._capture.folds import has_statistics, layer_before
 from edgequant._capture.modes import give_norms_a_layer, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
-from edgequant._errors import Error, suggest
+from edgequant._errors import Error
 from edgequant._ops import arguments, source_line
 from edgequant._quantize.float_operators import keep_for
 from edgequant._quantize.plan import Configured, Plan
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.selection import Selection, modules_of
-from edgequant._targets import Target, builtin_targets, load_target
-from edgequant._targets.tosa_spec import TosaSpecification
+from edgequant._targets import Target, load_target
 
 from . import norms
 from .annotation import Annotator
@@ -171,36 +170,3 @@ def _escaped_folding(graph: fx.Graph) -> bool:
     """prepare_pt2e folds every such norm before it calls a quantizer, so the caller must be prepare_qat_pt2e."""
     layers = (layer_before(node) for node in graph.nodes if has_statistics(node) and arguments(node)[5])
     return any(layer and layer.op.name != "linear" for layer in layers)
-
-
-class NeutronQuantizer(PlanQuantizer):
-    """For NXP's eIQ Neutron NPU. It needs no SDK."""
-
-    def __init__(self, target: str = "imxrt700", is_qat: bool = False) -> None:
-        chips = {each.neutron: each.name for each in builtin_targets() if each.neutron}
-        if not isinstance(target, str) or target not in chips:
-            raise Error(f"{target!r} is not a Neutron chip.{suggest(str(target), chips)} Use one of {list(chips)}.")
-        super().__init__(chips[target], is_qat)
-
-
-class TOSAQuantizer(PlanQuantizer):
-    """For Arm's TOSA and Ethos-U, from a string such as "TOSA-1.0+INT" or a TosaSpecification."""
-
-    def __init__(self, spec: str | TosaSpecification) -> None:
-        self.tosa_spec = TosaSpecification.create_from_string(str(spec))
-        super().__init__(str(self.tosa_spec), quantizes_the_rest=False)
-        self._runs = "tosa"  # As in ExecuTorch, only lowering asks for the int16 extension.
-
-
-class XNNPACKQuantizer(PlanQuantizer):
-    """For ExecuTorch's XNNPACK delegate."""
-
-    def __init__(self) -> None:
-        super().__init__("xnnpack", quantizes_the_rest=False)
-
-
-class CadenceQuantizer(PlanQuantizer):
-    """For ExecuTorch's kernels on Cadence's DSPs."""
-
-    def __init__(self, is_qat: bool = False) -> None:
-        super().__init__("cadence", is_qat)

@@ -33,4 +33,4 @@ class View:
 
     def operands(self, producer: fx.Node, consumer: fx.Node) -> list[fx.Node]:
         """What the consumer really reads, where the view shows it reading the producer."""
-        return [operand for operand in self.source[consumer].all_input_nodes if self.seen[operand] is producer]
+        return [operand for operand in self.source[consumer].all_input_nodes if self.seen.get(operand) is producer]

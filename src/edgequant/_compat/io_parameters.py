@@ -7,10 +7,10 @@ from torch import fx
 
 from edgequant._errors import suggest
 from edgequant._quantize.qdq import InvalidValue, parse
+from edgequant._quantize.qdq.quant_args import QuantArgs, check_index, quant_args_of
 from edgequant._torch import pytree
 
 from .movers import Movers
-from .quant_args import QuantArgs, check_index, quant_args_of
 
 
 def extract_input_shapes_from_graph(module: fx.GraphModule) -> dict[int, tuple[int, ...]]:

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._quantize.qdq import QDQ, InvalidValue, validate_quant_scales, value_of
+from .parser import QDQ, value_of
+from .validation import InvalidValue, validate_quant_scales
 
 QuantArgs = tuple[float, int, int, int, torch.dtype]  # Scale, zero point, minimum, maximum, dtype.
 

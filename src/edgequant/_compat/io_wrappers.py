@@ -10,10 +10,10 @@ import torch
 from torch import fx, nn
 
 from edgequant._quantize.qdq import InvalidValue
+from edgequant._quantize.qdq.quant_args import QuantArgs, check_index, checked
 from edgequant._torch import pytree
 
-from . import search
-from .quant_args import QuantArgs, check_index, checked
+from . import io_parameters
 
 _decomposed = torch.ops.quantized_decomposed
 
@@ -42,8 +42,8 @@ class QuantizedInputWrapper(nn.Module):
         self.quant_args = _resolve(inner, {} if input_args is None else input_args)
         self.expected_shapes: dict[int, tuple[int | None, ...]] = {}  # None for a dynamic size.
         if isinstance(inner, fx.GraphModule):
-            self._check_indices(len(search.inputs_of(inner)))
-            for index, shape in search.extract_input_shapes_from_graph(inner).items():
+            self._check_indices(len(io_parameters.inputs_of(inner)))
+            for index, shape in io_parameters.extract_input_shapes_from_graph(inner).items():
                 self.expected_shapes[index] = tuple(size if isinstance(size, int) else None for size in shape)
 
     def forward(self, *args: Any) -> Any:
@@ -134,9 +134,9 @@ def _unwrapped(module: nn.Module) -> Any:
 
 def _resolve(module: fx.GraphModule, input_args: Sequence[str] | Mapping[int, Any]) -> dict[int, QuantArgs]:
     if not isinstance(input_args, Mapping):
-        return search.extract_input_quant_params_from_graph(module, input_args)
+        return io_parameters.extract_input_quant_params_from_graph(module, input_args)
     return {
-        index: search.quant_args_after(module, given) if _are_names(given) else checked(given, f"input {index}")
+        index: io_parameters.quant_args_after(module, given) if _are_names(given) else checked(given, f"input {index}")
         for index, given in input_args.items()
     }
 

@@ -1,1 +1,0 @@
-"""Integers at a quantized model's inputs and outputs: finding their parameters, and using them."""
