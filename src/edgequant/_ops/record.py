@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any
@@ -45,6 +45,7 @@ class Op:
     commutes: bool = False  # A positive scale on each channel passes through it.
     monotone: bool = False  # Clamping its inputs is the same as clamping its result.
     flat_beyond: tuple[float, float] | None = None  # Inputs outside these bounds give what the bounds give.
+    operands: int | None = None  # Only so many of its tensors are quantized, if not all.
     kind: str = ""  # Its kind in the integer graph, if that is not its name.
 
     def spelled(
@@ -84,17 +85,27 @@ class _Spelling:
     roles: Roles | None
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Call:
     """One use of an operator. `inputs` are its tensor operands, other than a weight and a bias."""
 
     node: fx.Node
     op: Op
-    inputs: tuple[fx.Node, ...]
-    weight: fx.Node | None
-    bias: fx.Node | None
-    roles: Roles | None
-    reader: Reader
+    reader: Reader = lambda *_: {}
+    roles: Roles | None = None
+    inputs: tuple[fx.Node, ...] = field(init=False)
+    weight: fx.Node | None = field(init=False, default=None)
+    bias: fx.Node | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        given = arguments(self.node)
+        if roles := self.roles:
+            self.inputs, self.weight = (given[roles.input],), given[roles.weight]
+            self.bias = None if roles.bias is None else given[roles.bias]
+        else:
+            operands: list[fx.Node] = []
+            fx.map_arg(given, operands.append)
+            self.inputs = tuple(x for x in operands if hasattr(x.meta.get("val"), "shape"))[: self.op.operands]
 
     @cached_property
     def attrs(self) -> Attrs:
@@ -109,14 +120,6 @@ _SPELLINGS: dict[Any, list[_Spelling]] = defaultdict(list)
 def read(node: fx.Node) -> Call | None:
     """The node as a known operator, or None."""
     for spelling in _SPELLINGS.get(node.target, ()) if node.op == "call_function" else ():
-        if spelling.when and not spelling.when(node):
-            continue
-        given, roles = arguments(node), spelling.roles
-        if roles:
-            bias = None if roles.bias is None else given[roles.bias]
-            return Call(node, spelling.op, (given[roles.input],), given[roles.weight], bias, roles, spelling.reader)
-        operands: list[fx.Node] = []
-        fx.map_arg(given, operands.append)
-        tensors = tuple(operand for operand in operands if hasattr(operand.meta.get("val"), "shape"))
-        return Call(node, spelling.op, tensors, None, None, None, spelling.reader)
+        if spelling.when is None or spelling.when(node):
+            return Call(node, spelling.op, spelling.reader, spelling.roles)
     return None

@@ -1,16 +1,16 @@
 """From samples to the numbers of a quantized model: one pass over the data, then a fit for any selection."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from torch import fx
 
 from edgequant._data.samples import Samples
 from edgequant._progress import step
 from edgequant._quantize.calibration import Ranges, chunk_size
-from edgequant._quantize.plan import Interval, Plan
+from edgequant._quantize.plan import Plan
 from edgequant._quantize.planner import make_plan
+from edgequant._quantize.selection import Selection
 from edgequant._recover import Collector, Evidence, Fit, nearest, recover
 from edgequant._verify.quality import Run
 
@@ -27,6 +27,8 @@ _TOO_FEW = "One calibration sample is too few to both fit and check, so only ran
 class Observed:
     """All that is kept of the calibration data. `runs` are what the files are measured on; `runs_are` says which."""
 
+    selection: Selection
+    plan: Plan
     ranges: Ranges
     count: int
     runs: Sequence[Run]
@@ -36,7 +38,8 @@ class Observed:
 
 def observe(problem: Problem, samples: Samples) -> Observed:
     module = problem.captured.module
-    ranges = Ranges(module, make_plan(module.graph, problem.target, problem.selection))
+    plan = make_plan(module.graph, problem.target, problem.selection)
+    ranges = Ranges(module, plan)
     any_shape = problem.dynamic_shapes is not None
     size = 1 if any_shape else chunk_size(module.graph)
     collector = None if problem.effort == "fast" else Collector(module.graph, problem.seed)
@@ -55,8 +58,16 @@ def observe(problem: Problem, samples: Samples) -> Observed:
                 _keep(seen, inputs, outputs, runs)
             advance(len(runs))
     if not (collector and held_out):
-        return Observed(ranges, samples.count, seen, "calibration samples")
-    return Observed(ranges, samples.count, held_out, "held-out calibration samples", collector.evidence(size))
+        return Observed(problem.selection, plan, ranges, samples.count, seen, "calibration samples")
+    return Observed(
+        problem.selection,
+        plan,
+        ranges,
+        samples.count,
+        held_out,
+        "held-out calibration samples",
+        collector.evidence(size),
+    )
 
 
 def _keep(
@@ -69,14 +80,13 @@ def _keep(
 
 def fit(problem: Problem, observed: Observed) -> Fit:
     """The problem may have another selection or a lower effort than the one that was observed with."""
-
-    def planner(graph: fx.Graph, ranges: Mapping[fx.Node, Interval]) -> Plan:
-        return make_plan(graph, problem.target, problem.selection, ranges)
-
-    plain = nearest(problem.captured.module, planner, observed.ranges)
+    module, plan = problem.captured.module, observed.plan
+    if problem.selection is not observed.selection:
+        plan = make_plan(module.graph, problem.target, problem.selection)
+    plain = nearest(module, plan, observed.ranges)
     if problem.effort == "fast":
         return plain
     if observed.evidence is None:
         return replace(plain, notes=(_TOO_FEW,))
     learn = problem.effort == "best"
-    return recover(plain, planner, observed.ranges, observed.evidence, problem.device, problem.seed, learn=learn)
+    return recover(plain, observed.ranges, observed.evidence, problem.device, problem.seed, learn=learn)

@@ -2,17 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch import fx
 
 from edgequant._capture import STATE_OUTPUT
 from edgequant._numerics import QParams
-from edgequant._ops import Range, is_constant, is_float
-from edgequant._targets import Precision, Target
+from edgequant._ops import is_constant, is_float
 
-from .plan import Edge, Grid, Group, Interval, Step
-from .selection import Selection
+from .plan import Edge, Grid, Group, Interval, Plan, Step
 
 # A tensor that is also read elsewhere gives up at most two bits to share a range.
 _MOST_WIDENING = 4.0
@@ -59,57 +58,34 @@ class _Slots:
         return {slot: by_root[self.root(slot)] for slot in self.parent}
 
 
-def share(
-    graph: fx.Graph,
-    steps: Mapping[fx.Node, Step],
-    target: Target,
-    selection: Selection,
-    observed: Mapping[fx.Node, Interval] | None,
-) -> tuple[dict[fx.Node, Group], dict[Edge, Group]]:
-    slots, output = _Slots(), graph.output_node()
-    fused = {step.fused_into for step in steps.values()}
-    for node in graph.nodes:
-        step = steps.get(node)
-        if node.op == "placeholder" and is_float(node):
-            if precision := _io_precision(list(node.users), steps, selection):
-                slots.add(node, Grid.of(precision, symmetric=_all_symmetric(node, steps, target)), node)
-        elif step and step.precision and not step.precision.dynamic:
-            _add_step(slots, step, target, node in fused, observed)
-    for result in filter(is_float, output.all_input_nodes):
-        if precision := _io_precision([result], steps, selection):
-            _read(slots, (result, output), Grid.of(precision))
+def grouped(plan: Plan, graph: fx.Graph, observed: Mapping[fx.Node, Interval] | None = None) -> Plan:
+    """With `observed` ranges, a tensor is converted rather than made to share a far wider range."""
+    slots, fused = _Slots(), {step.fused_into for step in plan}
+    for node, grid in plan.inputs.items():
+        slots.add(node, grid, node)
+    for step in plan:
+        if step.precision and not step.precision.dynamic:
+            _add_step(slots, step, step.node in fused, observed)
+    for node, grid in plan.outputs.items():
+        _read(slots, (node, graph.output_node()), grid)
     _tie_states(slots, graph)
     groups = slots.groups()
     results = {slot: group for slot, group in groups.items() if isinstance(slot, fx.Node)}
     edges = {s: group for s, group in groups.items() if isinstance(s, tuple) and isinstance(s[1], fx.Node)}
-    return results, edges
+    return replace(plan, results=results, edges=edges)
 
 
-def _all_symmetric(node: fx.Node, steps: Mapping[fx.Node, Step], target: Target) -> bool:
-    return bool(node.users) and all(u in steps and steps[u].operator in target.symmetric_inputs for u in node.users)
-
-
-def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
-    precision = selection.io
-    if isinstance(precision, str):
-        chosen = [p for node in neighbours if node in steps and (p := selection.choose(node)[0])]
-        precision = max(chosen, key=lambda p: p.activation_bits, default=selection.default)
-    return None if precision is None or precision.dynamic else precision
-
-
-def _add_step(
-    slots: _Slots, step: Step, target: Target, is_fused: bool, observed: Mapping[fx.Node, Interval] | None
-) -> None:
+def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.Node, Interval] | None) -> None:
     assert step.call and step.precision
     node, op, grid = step.node, step.call.op, Grid.of(step.precision)
     operands = [] if is_fused else [operand for operand in step.call.inputs if is_float(operand)]
     if is_float(node) and not step.fused_into:
         slots.add(node, grid, node)
-        if fixed := target.fixed.get(op.name, {}).get(grid.dtype):
-            slots.fixed[node] = QParams.of(*fixed, grid.dtype)
-    if not operands or step.fused_into or not (op.range is Range.SHARED or op.name in target.shared_range):
+        if step.fixed:
+            slots.fixed[node] = step.fixed
+    if not operands or step.fused_into or not step.shares:
         for operand in operands:
-            _read(slots, (operand, node), Grid.of(step.precision, symmetric=op.name in target.symmetric_inputs))
+            _read(slots, (operand, node), Grid.of(step.precision, symmetric=step.symmetric))
         return
     # A constant that only bounds or fills the result need not be held exactly: it may saturate.
     edges = [slots.add((x, node), grid, None if is_constant(x) and op.name in _BOUNDING else x) for x in operands]

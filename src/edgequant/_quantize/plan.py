@@ -1,7 +1,7 @@
 """The Plan, as data: each operator's precision, and which tensors share their quantization parameters."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from torch import fx
@@ -67,6 +67,9 @@ class Step:
     reason: str
     per_channel: bool = True  # Of its weight, if it has one.
     fused_into: fx.Node | None = None  # The activation that follows with no rounding between.
+    shares: bool = False  # Its operands and its result have the same parameters.
+    symmetric: bool = False  # It takes only operands whose zero point is 0.
+    fixed: QParams | None = None  # The only parameters that the target's kernel writes.
 
     @property
     def module(self) -> str:
@@ -84,10 +87,26 @@ class Plan:
     Where the two differ there is an explicit conversion. Weights and biases are in neither.
     """
 
-    steps: Mapping[fx.Node, Step]
-    results: Mapping[fx.Node, Group]
-    edges: Mapping[Edge, Group]
-    useful: Mapping[fx.Node, Interval]  # Beyond these bounds a value makes no difference to what reads it.
+    steps: Mapping[fx.Node, Step] = field(default_factory=dict)
+    inputs: Mapping[fx.Node, Grid] = field(default_factory=dict)  # Of the model, where they are quantized.
+    outputs: Mapping[fx.Node, Grid] = field(default_factory=dict)
+    # Beyond these bounds a value makes no difference to what reads it.
+    useful: Mapping[fx.Node, Interval] = field(default_factory=dict)
+    results: Mapping[fx.Node, Group] = field(default_factory=dict)
+    edges: Mapping[Edge, Group] = field(default_factory=dict)
+
+    def on_copy(self, copies: Mapping[fx.Node, fx.Node]) -> "Plan":
+        """The same choices for a copy of the graph, whose constants may differ. It is yet to be `grouped`."""
+
+        def moved(step: Step) -> Step:
+            node, fused_into = copies[step.node], step.fused_into and copies[step.fused_into]
+            return replace(step, node=node, call=step.call and replace(step.call, node=node), fused_into=fused_into)
+
+        def keyed(values: Mapping[fx.Node, Any]) -> dict[fx.Node, Any]:
+            return {copies[node]: value for node, value in values.items()}
+
+        steps = {step.node: moved(step) for step in self}
+        return Plan(keyed(steps), keyed(self.inputs), keyed(self.outputs), keyed(self.useful))
 
     @property
     def groups(self) -> list[Group]:

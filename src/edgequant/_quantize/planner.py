@@ -7,13 +7,14 @@ from dataclasses import replace
 from torch import fx
 
 from edgequant._capture import WIDE
-from edgequant._ops import Call, Op, is_constant, is_float, read, shape_of
+from edgequant._numerics import QParams
+from edgequant._ops import Call, Op, Range, is_constant, is_float, read, shape_of
 from edgequant._ops.record import Roles
 from edgequant._targets import Precision, Target
 
 from .float_operators import operator_name, runs_float
-from .groups import share
-from .plan import Interval, Plan, Step
+from .groups import grouped
+from .plan import Grid, Interval, Plan, Step
 from .selection import Selection
 
 UNGROUPED = "8-bit weights"  # How the reason starts, for a weight that could not be cut into groups.
@@ -23,10 +24,8 @@ _WORTH_CONVERTING = ("conv", "conv_transpose", "linear", "matmul", "embedding")
 _TABLE_ROLES = Roles(input=1, weight=0, bias=None)
 
 
-def make_plan(
-    graph: fx.Graph, target: Target, selection: Selection, observed: Mapping[fx.Node, Interval] | None = None
-) -> Plan:
-    """With `observed` ranges, a tensor is converted rather than made to share a far wider range."""
+def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
+    """All that depends on the target and the selection. Once ranges are known, only its groups are made again."""
     nodes = [node for node in graph.nodes if node.op == "call_function" and not is_constant(node)]
     steps = {node: _step(node, target, selection) for node in nodes}
     if runs_float(target):
@@ -35,8 +34,23 @@ def make_plan(
         user = steps.get(next(iter(step.node.users))) if len(step.node.users) == 1 else None
         if user and _fuses(step, user, target):
             steps[step.node] = replace(step, fused_into=user.node)
-    results, edges = share(graph, steps, target, selection, observed)
-    return Plan(steps, results, edges, _useful_ranges(graph, steps))
+    inputs, outputs = {}, {}
+    for node in filter(is_float, graph.find_nodes(op="placeholder")):
+        if precision := _io_precision(list(node.users), steps, selection):
+            symmetric = all(user in steps and steps[user].operator in target.symmetric_inputs for user in node.users)
+            inputs[node] = Grid.of(precision, symmetric=symmetric and bool(node.users))
+    for node in filter(is_float, graph.output_node().all_input_nodes):
+        if precision := _io_precision([node], steps, selection):
+            outputs[node] = Grid.of(precision)
+    return grouped(Plan(steps, inputs, outputs, _useful_ranges(graph, steps)), graph)
+
+
+def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
+    precision = selection.io
+    if isinstance(precision, str):
+        chosen = [p for node in neighbours if node in steps and (p := selection.choose(node)[0])]
+        precision = max(chosen, key=lambda p: p.activation_bits, default=selection.default)
+    return None if precision is None or precision.dynamic else precision
 
 
 def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
@@ -55,15 +69,24 @@ def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
     can_widen = "a16w8" in target.precisions and call.op.name not in target.int8_only
     if node.meta.get(WIDE) and can_widen and call.weight is None and precision.activation_bits == 8:
         precision, reason = replace(precision, activation_bits=16, activation_range=None), "8 bits are too few here"
-    per_channel = precision.per_channel is not False and call.op.name not in target.per_tensor_weights
-    return Step(node, call, precision, reason, per_channel)
+    name, dtype = call.op.name, Grid.of(precision).dtype
+    fixed = target.fixed.get(name, {}).get(dtype)
+    return Step(
+        node,
+        call,
+        precision,
+        reason,
+        per_channel=precision.per_channel is not False and name not in target.per_tensor_weights,
+        shares=call.op.range is Range.SHARED or name in target.shared_range,
+        symmetric=name in target.symmetric_inputs,
+        fixed=QParams.of(*fixed, dtype) if fixed else None,
+    )
 
 
 def _whole(node: fx.Node, target: Target) -> Call | None:
     """A composite that the target has a kernel for. Its first operand is quantized, and its parameters are not."""
-    if operator_name(node) not in target.keeps_whole:
-        return None
-    return Call(node, Op(operator_name(node)), (node.all_input_nodes[0],), None, None, None, lambda *_: {})
+    name = operator_name(node)
+    return Call(node, Op(name, operands=1)) if name in target.keeps_whole else None
 
 
 def _unfit(call: Call) -> str | None:
@@ -93,7 +116,7 @@ def _stranded(steps: Mapping[fx.Node, Step]) -> dict[fx.Node, Step]:
 def _dynamic_step(node: fx.Node, call: Call | None, precision: Precision, reason: str) -> Step:
     """Only weights get fixed parameters. An embedding's table counts as one, with a channel for each row."""
     if call and call.op.name == "embedding":
-        call = replace(call, inputs=call.inputs[1:], weight=call.inputs[0], roles=_TABLE_ROLES)
+        call = replace(call, roles=_TABLE_ROLES)
     elif not call or call.op.name != "linear":
         return Step(node, call, None, f"{precision} quantizes only linear layers and embeddings")
     assert call.weight and call.roles

@@ -1,15 +1,15 @@
 """The steps of recovery in their order, and the check that they helped."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import fx
 
 from edgequant._progress import step
 from edgequant._quantize.calibration import Ranges
+from edgequant._quantize.groups import grouped
 from edgequant._quantize.parameters import Parameters, round_to_nearest
-from edgequant._quantize.plan import Interval, Plan
+from edgequant._quantize.plan import Plan
 
 from .answers import answers, error
 from .equalization import equalize
@@ -17,9 +17,8 @@ from .evidence import Evidence
 from .sweep import Sweep
 from .tuner import blocks, learn_block
 
-Planner = Callable[[fx.Graph, Mapping[fx.Node, Interval]], Plan]
-
-_ALL_FLOAT = Plan({}, {}, {}, {}), Parameters({}, {})
+_ALL_FLOAT = Plan(), Parameters({}, {})
+_EFFORTS = ("fast", "default", "best")
 # Half a dB. Each step was already checked layer by layer, on far more numbers than a few runs' outputs.
 _BENEFIT_OF_DOUBT = 1.12
 
@@ -34,19 +33,17 @@ class Fit:
     notes: tuple[str, ...] = ()
 
 
-def nearest(module: fx.GraphModule, planner: Planner, ranges: Ranges) -> Fit:
-    plan = planner(module.graph, ranges.observed)
+def nearest(module: fx.GraphModule, plan: Plan, ranges: Ranges) -> Fit:
+    plan = grouped(plan, module.graph, ranges.observed)
     return Fit(module, plan, round_to_nearest(plan, ranges.of))
 
 
 @torch.no_grad()
-def recover(
-    plain: Fit, planner: Planner, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool
-) -> Fit:
+def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool) -> Fit:
     """A better fit than `plain`, or `plain` itself if the held-out runs show it to be nearer to the float model."""
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
-    plan = planner(module.graph, observed)
+    plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
     fits = [plain]
     for learns in (False, True)[: 1 + learn]:
         sweep = Sweep(module, plan, Ranges(module, plan, observed).of, evidence.pool, device, seed)
@@ -64,4 +61,11 @@ def recover(
     with step("Checking on held-out samples"):
         exact = answers(plain.module, *_ALL_FLOAT, held_out, device)
         errors = [error(exact, answers(fit.module, fit.plan, fit.parameters, held_out, device)) for fit in fits]
-    return fits[min(range(len(fits)), key=lambda index: errors[index] / _BENEFIT_OF_DOUBT**index)]
+    kept = min(range(len(fits)), key=lambda index: errors[index] / _BENEFIT_OF_DOUBT**index)
+    if kept == len(fits) - 1:
+        return fits[kept]
+    note = (
+        f"On the held-out samples, effort {_EFFORTS[len(fits) - 1]!r} did worse than {_EFFORTS[kept]!r}, "
+        "whose result was kept. More calibration samples, or more varied ones, may let it help."
+    )
+    return replace(fits[kept], notes=(note,))

@@ -14,6 +14,7 @@ from edgequant._capture import canonicalize, constant_value
 from edgequant._capture.folds import has_statistics
 from edgequant._capture.modes import to_inference
 from edgequant._numerics import QParams
+from edgequant._quantize.groups import grouped
 from edgequant._quantize.parameters import activation_parameters, least_weight_scales
 from edgequant._quantize.plan import Group, Plan
 from edgequant._quantize.planner import make_plan
@@ -66,7 +67,7 @@ class Finisher(ObserverBase):
         one_node_a_tensor(graph)
         view = View.of(module)
         seen = {view.seen[node]: tap.seen for node, tap in _taps(graph.nodes).items() if tap.seen}
-        _settle(view, make_plan(view.graph, load_target(self.target), self.selection, seen))
+        _settle(view, grouped(make_plan(view.graph, load_target(self.target), self.selection), view.graph, seen))
         _forget_dynamic_specs(graph)
 
 
