@@ -9,15 +9,21 @@ class Error(Exception):
     """Every deliberate error. The message names the module or file, the cause, and what to do."""
 
 
+# No index has this package, so advice that named it would install nothing, or someone else's.
+UPGRADE = "Upgrade it: in a newer clone of edgequant, run `python -m pip install .`"
+
+
+def install_advice(extra: str) -> str:
+    return f'Install it: in your clone of edgequant, run `python -m pip install ".[{extra}]"`'
+
+
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     """Wrap the import of an optional package, so that its absence gives the line that installs it."""
     try:
         yield
     except ImportError as error:
-        raise Error(
-            f"{purpose} needs a package that did not import ({error}). Install it: pip install 'edgequant[{extra}]'"
-        ) from error
+        raise Error(f"{purpose} needs a package that did not import ({error}). {install_advice(extra)}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

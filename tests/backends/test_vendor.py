@@ -39,5 +39,5 @@ def test_a_missing_program(tmp_path):
 
 @pytest.mark.parametrize("package", ["no_such_vendor", "no_such_vendor.tool"])
 def test_a_missing_package_names_the_extra(package):
-    with pytest.raises(eq.Error, match=r"edgequant\[arm\]"):
+    with pytest.raises(eq.Error, match=r"pip install .\.\[arm\]"):
         python_command(package, extra="arm", purpose="Compiling")

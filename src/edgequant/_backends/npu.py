@@ -5,7 +5,7 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from edgequant._errors import Error
+from edgequant._errors import Error, install_advice
 from edgequant._ir import Graph, Node, Tensor
 from edgequant._lower.placement import Stage, operator_name, partition, why_on_cpu
 from edgequant._progress import step
@@ -43,7 +43,7 @@ def placements(graph: Graph, on_cpu: Mapping[Node, str]) -> tuple[Placement, ...
 def can_write_pte(draft: Draft) -> bool:
     """If not, the report says how to get it."""
     if find_spec("executorch") is None:
-        draft.extend(notes=[f"There is no {PTE}. For one, pip install 'edgequant[executorch]' and compile again."])
+        draft.extend(notes=[f"There is no {PTE}, which needs ExecuTorch. {install_advice('executorch')}"])
         return False
     return True
 

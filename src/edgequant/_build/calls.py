@@ -3,7 +3,7 @@
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from edgequant._errors import Error, suggest
 from edgequant._numerics import integer_range
 
-from .manifest import Manifest, PortSpec, Results
+from .manifest import Manifest, PortSpec, Results, leaves
 
 Arrays = list[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
@@ -22,31 +22,31 @@ def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, An
     names = [port.name for port in ports]
     named: dict[str, Any] = {}
     for keyword, value in kwargs.items():
-        for path, leaf in _leaves(value, (keyword,)):
+        for path, leaf in leaves(value, (keyword,)):
             name = _label(path) if _label(path) in names else _name_by_keys(path, names, whole=True)
             if name is None:
                 raise Error(f"The build has no input {_label(path)!r}: it takes {names}.{suggest(keyword, names)}")
             named[name] = leaf
-    positional = [list(_leaves(value, ())) for value in args]
+    positional = [list(leaves(value)) for value in args]
     if (given := len(named) + sum(map(len, positional))) != len(names):
         raise Error(
             f"The build takes {len(names)} tensor(s), {names}, and was given {given}. "
             "Pass each once, and leave out arguments that are not tensors: compiling fixed their values."
         )
     waiting = iter(names)
-    for leaves in positional:
+    for tensors in positional:
         # An argument's tensors are the next inputs, but a dict may hold its keys in another order than it did.
-        mine = list(itertools.islice(waiting, len(leaves)))
+        mine = list(itertools.islice(waiting, len(tensors)))
         if twice := [name for name in mine if name in named]:
             raise Error(f"Input {twice[0]!r} is given both by position and by name. The build takes {names}.")
-        keyed = len(leaves) > 1 and any(isinstance(part, str) for path, _ in leaves for part in path)
+        keyed = len(tensors) > 1 and any(isinstance(part, str) for path, _ in tensors for part in path)
         order = [
-            _name_by_keys(path, mine, whole=False) if keyed else n for (path, _), n in zip(leaves, mine, strict=True)
+            _name_by_keys(path, mine, whole=False) if keyed else n for (path, _), n in zip(tensors, mine, strict=True)
         ]
         if set(order) != set(mine):
-            keys = [_label(path) for path, _ in leaves]
+            keys = [_label(path) for path, _ in tensors]
             raise Error(f"The keys {keys} do not name the inputs {mine}. Correct them, or pass a tuple in that order.")
-        named |= {str(name): leaf for name, (_, leaf) in zip(order, leaves, strict=True)}
+        named |= {str(name): leaf for name, (_, leaf) in zip(order, tensors, strict=True)}
     return [_as_array(named[port.name], port) for port in ports]
 
 
@@ -86,17 +86,6 @@ def nest(results: Results, outputs: Sequence[Any]) -> Any:
     if isinstance(results, dict):
         return {key: nest(branch, outputs) for key, branch in results.items()}
     return None if results is None else outputs[results]
-
-
-def _leaves(value: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
-    if isinstance(value, Mapping):
-        for key, branch in value.items():
-            yield from _leaves(branch, (*path, str(key)))
-    elif isinstance(value, tuple | list):
-        for index, branch in enumerate(value):
-            yield from _leaves(branch, (*path, index))
-    elif value is not None:
-        yield path, value
 
 
 def _label(path: tuple[str | int, ...]) -> str:

@@ -4,15 +4,18 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import numpy as np
+from pydantic import Field
+from pydantic_core import to_jsonable_python
 
-from edgequant._errors import Error
+from edgequant._errors import UPGRADE, Error
 from edgequant._ir import Port
 from edgequant._numerics import integer_range
+from edgequant._targets.typed import typed
 
 from .pixels import Pixels
 
@@ -21,12 +24,10 @@ FORMAT_VERSION = 1
 # The shape of forward's result: an int is an output's index, a list a tuple, a dict a dict, and None itself.
 Results = int | list["Results"] | dict[str, "Results"] | None
 
+_Sizes = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_length=32)]
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 _DTYPES = (*_INTEGERS, "bool", "float16", "float32", "float64")
-# Nothing that could name another folder, on any system.
-_FILE_NAME = re.compile(r"\w[\w.+-]{0,127}", re.ASCII)
-_FIELDS = ("target", "runtime", "files", "inputs", "outputs", "results", "pixels")
-_DEEPEST_RESULT = 32
+_SEALED = ("target", "runtime", "files", "inputs", "outputs", "results", "pixels")
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,13 @@ class PortSpec:
     """
 
     name: str
-    model_shape: tuple[int, ...]
-    permutation: tuple[int, ...]
-    shape: tuple[int, ...]
+    model_shape: _Sizes
+    permutation: _Sizes
+    shape: _Sizes
     dtype: str
-    scale: float | None
+    scale: Annotated[float, Field(gt=1e-45, lt=3.4e38)] | None
     zero_point: int | None
-    dynamic_axes: tuple[int, ...] = ()
+    dynamic_axes: _Sizes = ()
 
     @classmethod
     def of(cls, port: Port) -> "PortSpec":
@@ -91,24 +92,32 @@ class Manifest:
     files: dict[str, str]
     inputs: tuple[PortSpec, ...]
     outputs: tuple[PortSpec, ...]
-    results: Results
+    results: Any  # Results
     pixels: Pixels | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON holds them."""
-        document = json.loads(json.dumps(asdict(self)))
+        document = to_jsonable_python(self)
         for port in document["inputs"] + document["outputs"]:
             if not port["dynamic_axes"]:
                 del port["dynamic_axes"]
         return document
 
 
+@dataclass(frozen=True)
+class _Envelope:
+    format_version: Annotated[int, Field(ge=1)]
+    checksums: dict[str, str]
+    manifest_checksum: str
+
+
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def is_file_name(name: object) -> bool:
-    return isinstance(name, str) and bool(_FILE_NAME.fullmatch(name))
+def is_file_name(name: str) -> bool:
+    """Nothing that could name another folder, on any system."""
+    return bool(re.fullmatch(r"\w[\w.+-]{0,127}", name, re.ASCII))
 
 
 def write_manifest(manifest: Manifest, checksums: Mapping[str, str]) -> bytes:
@@ -122,101 +131,64 @@ def write_manifest(manifest: Manifest, checksums: Mapping[str, str]) -> bytes:
 
 def read_manifest(content: bytes, source: str) -> tuple[Manifest, dict[str, str]]:
     """A manifest and its checksums. Unknown fields are passed over, so that a format version can gain optional ones."""
+    document, damaged = parse(content), f"{source} is damaged or is not a build's manifest"
+    if isinstance(version := document.get("format_version"), int) and version > FORMAT_VERSION:
+        raise Error(f"{source} has format version {version}, and this edgequant reads {FORMAT_VERSION}. {UPGRADE}")
+    try:
+        envelope = typed(_Envelope, document, damaged, unknown_fields="ignore")
+        manifest = typed(Manifest, document, damaged, unknown_fields="ignore")
+        for holds, fault in _rules(manifest, envelope.checksums):
+            if not holds:
+                raise Error(f"{damaged}: {fault}.")
+        if envelope.manifest_checksum != _seal(document):
+            raise Error(f"{damaged}: it does not match its own checksum.")
+    except Error as error:
+        raise Error(f"{error} Restore the manifest, or compile and save again.") from error
+    return manifest, envelope.checksums
+
+
+def parse(content: bytes) -> dict[str, Any]:
+    """A manifest's fields, unchecked. There are none if it is not a JSON object."""
     try:
         document = json.loads(content)
-        _require(isinstance(document, dict), "it is not a JSON object")
-        version = document.get("format_version")
-        _require(type(version) is int and version >= 1, "it has no valid format_version")
-        if version > FORMAT_VERSION:
-            raise Error(
-                f"{source} has format version {version}, and this edgequant reads up to version {FORMAT_VERSION}. "
-                "Upgrade it: pip install --upgrade edgequant"
-            )
-        manifest, checksums = _manifest(document), document.get("checksums")
-        _require(
-            isinstance(checksums, dict) and all(is_file_name(k) and isinstance(v, str) for k, v in checksums.items()),
-            "'checksums' must map file names to checksums",
-        )
-        _require(set(manifest.files.values()) <= set(checksums), "a file has no checksum")
-        _require(document.get("manifest_checksum") == _seal(document), "it does not match its own checksum")
-    except (ValueError, RecursionError) as error:
-        raise Error(
-            f"{source} is damaged or is not a build's manifest: {error}. Restore it, or compile and save again."
-        ) from error
-    return manifest, checksums
+    except (ValueError, RecursionError):
+        return {}
+    return document if isinstance(document, dict) else {}
 
 
 def _seal(document: dict[str, Any]) -> str:
     """A changed scale or permutation would give wrong numbers silently, so the manifest has a checksum too."""
-    return checksum(json.dumps([document[name] for name in _FIELDS], sort_keys=True).encode())
+    return checksum(json.dumps([document.get(name) for name in _SEALED], sort_keys=True).encode())
 
 
-def _require(condition: bool, problem: str) -> None:
-    if not condition:
-        raise ValueError(problem)
+def _rules(manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[tuple[bool, str]]:
+    """What the types cannot say: whether each rule holds, and the fault if not."""
+    for name in (*manifest.files.values(), *checksums):
+        yield is_file_name(name), f"{name!r} is not the name of a file inside the build's folder"
+        yield name in checksums, f"{name} has no checksum"
+    for _, index in leaves(manifest.results):
+        yield type(index) is int and 0 <= index < len(manifest.outputs), f"'results' names {index!r}, but no output"
+    for port in (*manifest.inputs, *manifest.outputs):
+        name, axes = repr(port.name), list(range(len(port.model_shape)))
+        yield sorted(port.permutation) == axes, f"the permutation of {name} must name each axis once"
+        yield math.prod(port.shape) == math.prod(port.model_shape), f"the two shapes of {name} differ in size"
+        yield set(port.dynamic_axes) <= set(axes), f"{name} lacks one of its dynamic axes"
+        yield not port.dynamic_axes or port.shape == port.permuted_shape, f"{name} is both dynamic and reshaped"
+        yield port.dtype in _DTYPES, f"the dtype of {name} must be one of {', '.join(_DTYPES)}"
+        yield (port.scale is None) == (port.zero_point is None), f"{name} needs both a scale and a zero point"
+        if port.zero_point is not None:
+            yield port.dtype in _INTEGERS, f"{name} is {port.dtype}, so it cannot have a scale"
+            low, high = integer_range(port.dtype)
+            yield low <= port.zero_point <= high, f"the zero point of {name} must fit {port.dtype}"
 
 
-def _manifest(document: dict[str, Any]) -> Manifest:
-    for name in _FIELDS:
-        _require(name in document, f"it lacks {name!r}")
-    target, runtime, files, inputs, outputs, results, pixels = (document[name] for name in _FIELDS)
-    _require(isinstance(target, str), "'target' must be text")
-    _require(runtime is None or isinstance(runtime, str), "'runtime' must be text or null")
-    _require(isinstance(files, dict), "'files' must map roles to file names")
-    for name in files.values():
-        _require(is_file_name(name), f"{name!r} is not the name of a file inside the build's folder")
-    _require(isinstance(inputs, list) and isinstance(outputs, list), "'inputs' and 'outputs' must be lists")
-    _check_results(results, len(outputs))
-    inputs, outputs = tuple(map(_port, inputs)), tuple(map(_port, outputs))
-    return Manifest(target, runtime, files, inputs, outputs, results, None if pixels is None else _pixels(pixels))
-
-
-def _pixels(entry: Any) -> Pixels:
-    _require(isinstance(entry, dict), "'pixels' must be an object or null")
-    try:
-        return Pixels(*(entry.get(field.name) for field in fields(Pixels)))
-    except Error as error:
-        raise ValueError(str(error).rstrip(".")) from error
-
-
-def _port(entry: Any) -> PortSpec:
-    _require(isinstance(entry, dict) and isinstance(entry.get("name"), str), "an input or output has no name")
-    name, dtype, scale, zero_point = (entry.get(key) for key in ("name", "dtype", "scale", "zero_point"))
-
-    def naturals(key: str, default: Any = None) -> tuple[int, ...]:
-        value = entry.get(key, default)
-        valid = isinstance(value, list) and len(value) <= 32 and all(type(n) is int and 0 <= n < 2**31 for n in value)
-        _require(valid, f"the {key} of {name!r} must be a list of whole numbers")
-        return tuple(value)
-
-    port = PortSpec(
-        name,
-        naturals("model_shape"),
-        naturals("permutation"),
-        naturals("shape"),
-        dtype,
-        scale,
-        zero_point,
-        naturals("dynamic_axes", []),
-    )
-    axes = list(range(len(port.model_shape)))
-    _require(sorted(port.permutation) == axes, f"the permutation of {name!r} must name each axis once")
-    _require(math.prod(port.shape) == math.prod(port.model_shape), f"the two shapes of {name!r} differ in size")
-    _require(set(port.dynamic_axes) <= set(axes), f"{name!r} lacks one of its dynamic axes")
-    _require(not port.dynamic_axes or port.shape == port.permuted_shape, f"{name!r} is both dynamic and reshaped")
-    _require(dtype in _DTYPES, f"the dtype of {name!r} must be one of {', '.join(_DTYPES)}")
-    if scale is not None or zero_point is not None:
-        _require(dtype in _INTEGERS, f"{name!r} is {dtype}, so it cannot have a scale")
-        low, high = integer_range(dtype)
-        _require(type(scale) in (int, float) and 1e-45 < scale < 3.4e38, f"the scale of {name!r} must be positive")
-        _require(type(zero_point) is int and low <= zero_point <= high, f"the zero point of {name!r} must fit {dtype}")
-    return port
-
-
-def _check_results(tree: Any, output_count: int, depth: int = 0) -> None:
-    _require(depth <= _DEEPEST_RESULT, "'results' is nested too deeply")
-    if isinstance(tree, list | dict):
-        for branch in tree.values() if isinstance(tree, dict) else tree:
-            _check_results(branch, output_count, depth + 1)
+def leaves(tree: Any, path: tuple[str | int, ...] = ()) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+    """What nested dicts, tuples and lists hold besides None, each with the keys and indices that lead to it."""
+    if isinstance(tree, Mapping):
+        for key, branch in tree.items():
+            yield from leaves(branch, (*path, str(key)))
+    elif isinstance(tree, tuple | list):
+        for index, branch in enumerate(tree):
+            yield from leaves(branch, (*path, index))
     elif tree is not None:
-        _require(type(tree) is int and 0 <= tree < output_count, f"'results' names {tree!r}, which is no output")
+        yield path, tree

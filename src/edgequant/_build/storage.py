@@ -11,15 +11,16 @@ Several files cannot be replaced in one step, so the manifest decides which buil
 import json
 import os
 import shutil
-import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from filelock import lock_descriptor
+
 from edgequant._errors import Error
 
-from .manifest import FORMAT_VERSION, Manifest, checksum, is_file_name, read_manifest, write_manifest
+from .manifest import FORMAT_VERSION, Manifest, checksum, is_file_name, parse, read_manifest, write_manifest
 
 MANIFEST = "manifest.json"
 REPORT = "report.json"
@@ -35,7 +36,7 @@ def write_build(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) ->
     read_manifest(description, f"The manifest for {folder}")  # Never save what would not load.
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with _locked(folder, exclusive=True):
+        with _locked(folder):
             _settle(folder)
             _refuse_foreign_files(folder, files)
             try:
@@ -63,8 +64,8 @@ def read_build(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
     try:
         if not (folder / MANIFEST).exists():
             raise Error(f"{folder} is not a saved build: it has no {MANIFEST}. Give the folder that was saved to.")
-        with _locked(folder, exclusive=False):
-            home = folder / _PREVIOUS if _DETOUR in _parse(_read_inside(folder, folder / MANIFEST)) else folder
+        with _locked(folder):
+            home = folder / _PREVIOUS if _DETOUR in parse(_read_inside(folder, folder / MANIFEST)) else folder
             manifest, checksums = read_manifest(_read_inside(folder, home / MANIFEST), str(home / MANIFEST))
             files = {name: _read_inside(folder, home / name) for name in (*manifest.files.values(), REPORT)}
     except OSError as error:
@@ -109,7 +110,7 @@ def _replace_build(folder: Path, files: Mapping[str, bytes]) -> None:
         for name in (*previous, MANIFEST):
             if _is_plain_file(folder / name):
                 _duplicate(folder / name, folder / _PREVIOUS / name)
-        detour = _parse((folder / MANIFEST).read_bytes())
+        detour = parse((folder / MANIFEST).read_bytes())
         detour[_DETOUR] = True
         detour["files"] = {role: f"{_PREVIOUS}/{name}" for role, name in detour["files"].items()}
         _write(folder / _STAGING / "detour", json.dumps(detour).encode())
@@ -137,7 +138,7 @@ def _settle(folder: Path) -> None:
         return
     if any((folder / name).is_symlink() for name in (_STAGING, _PREVIOUS, _NEXT)):
         raise Error(f"{folder / _STAGING} is or holds a link, so saving did not make it. Move it away.")
-    if _is_plain_file(folder / MANIFEST) and _DETOUR in _parse((folder / MANIFEST).read_bytes()):
+    if _is_plain_file(folder / MANIFEST) and _DETOUR in parse((folder / MANIFEST).read_bytes()):
         _install(folder / _PREVIOUS, folder)
     current = _listing(folder / MANIFEST)
     for staged in (_PREVIOUS, _NEXT):
@@ -150,20 +151,12 @@ def _settle(folder: Path) -> None:
 
 def _listing(manifest: Path) -> dict[str, Any]:
     """The checksums, by file name, that a manifest of ours lists. Lenient, so that a damaged build can be replaced."""
-    document = _parse(manifest.read_bytes()) if _is_plain_file(manifest) else {}
+    document = parse(manifest.read_bytes()) if _is_plain_file(manifest) else {}
     if document.get("format_version") not in range(1, FORMAT_VERSION + 1):
         return {}
     if not all(isinstance(document.get(key), dict) for key in ("files", "checksums")):
         return {}
     return {name: value for name, value in document["checksums"].items() if is_file_name(name) and name != MANIFEST}
-
-
-def _parse(content: bytes) -> dict[str, Any]:
-    try:
-        document = json.loads(content)
-    except (ValueError, RecursionError):
-        return {}
-    return document if isinstance(document, dict) else {}
 
 
 def _is_plain_file(path: Path) -> bool:
@@ -192,16 +185,11 @@ def _sync(*folders: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: Path, *, exclusive: bool) -> Iterator[None]:
-    """Take turns with other processes that save to or load from this folder, where the file system has locks."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    with _descriptor(folder) as descriptor:
+def _locked(folder: Path) -> Iterator[None]:
+    """Take turns with other processes, where a folder can be locked. A lock file would need the right to write."""
+    with ExitStack() as held:
         with suppress(OSError):
-            fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+            lock_descriptor(held.enter_context(_descriptor(folder)))
         yield
 
 

@@ -1,4 +1,4 @@
-"""Verification and its presentation. Only `verification` needs torch, so that a saved report opens without it."""
+"""Frozen findings, and their text, JSON and HTML. It needs no torch."""
 
 from .report import Check, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report
 

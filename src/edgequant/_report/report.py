@@ -1,8 +1,10 @@
 """What was measured on a build's files, as plain data."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+from pydantic_core import to_jsonable_python
 
 from edgequant._targets.typed import typed
 
@@ -172,11 +174,11 @@ class Report:
         return sorted((layer for layer in self.layers if layer.error > 0), key=lambda layer: -layer.error)
 
     def to_dict(self) -> dict[str, Any]:
-        return _plain(self)
+        return to_jsonable_python(self)
 
     @classmethod
     def from_dict(cls, data: Any) -> "Report":
-        return typed(cls, data, "report.json")
+        return typed(cls, data, "report.json", unknown_fields="ignore")
 
     def pages(self) -> dict[str, str]:
         """The files that show the report to a person, by name."""
@@ -189,14 +191,3 @@ class Report:
         from .text import as_text
 
         return as_text(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Report.from_dict, (self.to_dict(),)
-
-
-def _plain(value: Any) -> Any:
-    if is_dataclass(value):
-        return {entry.name: _plain(getattr(value, entry.name)) for entry in fields(value)}
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple | list) else value

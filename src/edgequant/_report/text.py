@@ -16,10 +16,10 @@ def as_text(report: Report) -> str:
         "Error in": map(_share, report.ranking[:_MOST_LISTED]),
         "Try": report.advice,
         "Verified": map(verified, report.checks),
-        "Files": [f"{name}  {size / 1024:,.1f} KiB" for name, size in report.file_bytes.items()],
+        "Files": [f"{name}  {kib(size)}" for name, size in report.file_bytes.items()],
         "Interface": map(_port, report.interface),
         "Precisions": _precisions(report.layers),
-        "Operators": [", ".join(f"{count} {name}" for name, count in report.operators.items())],
+        "Operators": [operators(report)],
         "In float": report.float_operators,
         "Portable": report.undelegated,
         "Arena": [f"{report.arena_bytes:,} bytes in TFLite Micro on this host"] if report.arena_bytes else [],
@@ -41,6 +41,14 @@ def heading(report: Report) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def kib(size: float) -> str:
+    return f"{size / 1024:,.1f} KiB"
+
+
+def operators(report: Report) -> str:
+    return ", ".join(f"{count} {name}" for name, count in report.operators.items())
 
 
 def named(module: str) -> str:

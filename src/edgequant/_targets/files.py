@@ -1,5 +1,6 @@
 """Finding and reading target files."""
 
+import json
 import os
 import tomllib
 from dataclasses import replace
@@ -7,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from edgequant._errors import Error, suggest
+from edgequant._errors import UPGRADE, Error, suggest
 
 from .schema import Target
 from .typed import typed
@@ -92,15 +93,13 @@ def require_version(path: Path, version: object, known: int) -> None:
     if type(version) is not int:
         raise Error(f"{path}: format_version must be a whole number without quotes, not {version!r}.")
     if version != known:
-        raise Error(f"{path} has format version {version}, and this release reads {known}. Upgrade edgequant.")
+        raise Error(f"{path} has format version {version}, and this release reads {known}. {UPGRADE}")
 
 
 def read_toml(path: Path, what: str) -> dict[str, Any]:
     """A file as editors save it: UTF-8 or UTF-16, with or without a byte-order mark, with any line ends."""
     try:
-        data = path.read_bytes()
-        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        return tomllib.loads(path.read_text(json.detect_encoding(path.read_bytes())))
     except OSError as error:
         raise Error(f"Cannot read the {what} {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:

@@ -180,7 +180,7 @@ def test_without_executorch_the_rest_is_built(monkeypatch):
     monkeypatch.setattr(placing, "find_spec", lambda _: None)
     build = compiled(nn.Linear(4, 3), (1, 4))
     assert {"vela", "tosa"} <= set(build.files) and "pte" not in build.files
-    assert any("edgequant[executorch]" in note for note in build.report.notes)
+    assert any(".[executorch]" in note for note in build.report.notes)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16", "float32"])
