@@ -206,7 +206,7 @@ def test_the_demo_keeps_its_accuracy():
         ((*COMPILE, "-c", "photos", "--mean", "1,2"), "one for each channel"),
         ((*COMPILE, "--cycles", "1e6"), "cycles cannot be measured"),
         ((*COMPILE, "--sram-kib", "-1"), "sram_kib must be more than 0"),
-        ((*COMPILE, "--metric", "cli_nets:absent", "--max-drop", "1"), "could not be loaded"),
+        ((*COMPILE, "--metric", "cli_nets:absent", "--max-drop", "1"), "has nothing named 'absent'"),
         ((*COMPILE, "--recipe", "absent.toml"), "Cannot read the recipe"),
         ((*COMPILE, "--group-size", "64"), "applies only to"),
         ((*COMPILE, "--vela-config", "board.ini"), "does not use Vela"),

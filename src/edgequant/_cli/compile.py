@@ -12,6 +12,7 @@ import edgequant
 from . import options
 from .console import show, show_json, working
 from .models import load_model, with_classes
+from .references import resolve
 
 
 def compile(
@@ -71,7 +72,7 @@ def compile(
             chosen.require(Precision.parse(precision))
         costs = {"flash_kib": flash_kib, "sram_kib": sram_kib, "cycles": cycles}
         floors = {"min_sqnr_db": min_sqnr_db, "max_drop": max_drop}
-        floors["metric"] = None if metric is None else options.load_metric(metric)
+        floors["metric"] = None if metric is None else resolve(metric)
         given = {name: value for name, value in (costs | floors).items() if value is not None}
         budget = edgequant.Budget(**given) if given else None
         check_destination(out)

@@ -1,21 +1,18 @@
 """The MODEL argument: where a model comes from."""
 
-import importlib
 import inspect
 import logging
-import sys
-import traceback
 import zipfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
 from typing import Any
 
 from edgequant._build.pixels import FILTERS, Pixels
 from edgequant._errors import Error, needs_extra, suggest
 from edgequant._progress import step
+
+from .references import is_reference, resolve, users_code
 
 _SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory or timm:NAME."
 _WRITE_A_FACTORY = (
@@ -46,9 +43,8 @@ def load_model(source: str) -> LoadedModel:
             return _from_timm(source.removeprefix("timm:"))
         if source.lower().endswith(".pt2"):
             return _from_archive(Path(source))
-        home, _, name = source.rpartition(":")
-        if home and all(part.isidentifier() for part in name.split(".")) and not Path(source).is_file():
-            return _from_factory(source, home, name)
+        if is_reference(source):
+            return _from_factory(source)
         if source.lower().endswith(_WEIGHTS_ENDINGS):
             raise Error(f"{source} is a checkpoint, which does not say what the model computes. {_WRITE_A_FACTORY}")
         raise Error(f"{source} is not a model. {_SOURCES}")
@@ -102,26 +98,13 @@ def _from_timm(name: str) -> LoadedModel:
     return LoadedModel(model, shapes=((1, *data["input_size"]),), pixels=pixels)
 
 
-def _from_factory(source: str, home: str, name: str) -> LoadedModel:
-    folder = Path.cwd()
-    if home.endswith(".py"):
-        if not Path(home).is_file():
-            raise Error(f"{home} does not exist. Check the path.")
-        folder, home = Path(home).resolve().parent, Path(home).stem
-        if home in sys.modules and Path(getattr(sys.modules[home], "__file__", None) or "").parent != folder:
-            raise Error(f"{home}.py has the name of a module that is already in use. Rename the file.")
-    sys.path.insert(0, str(folder))  # As Python does for a script, so that the model's own imports work.
-    with _users_code(f"Importing {home}"):
-        module = importlib.import_module(home)
-    try:
-        made: Any = reduce(getattr, name.split("."), module)
-    except AttributeError:
-        raise Error(f"{home} has nothing named {name!r}.{suggest(name, vars(module))}") from None
+def _from_factory(source: str) -> LoadedModel:
+    made = resolve(source)
     import torch
 
     kinds = (torch.nn.Module, torch.export.ExportedProgram)
     if callable(made) and not isinstance(made, kinds):
-        with _users_code(f"Calling {name}()"):
+        with users_code(f"Calling {source}"):
             made = made()
     model, examples = made if isinstance(made, tuple) and len(made) == 2 else (made, None)
     if not isinstance(model, kinds):
@@ -132,15 +115,3 @@ def _from_factory(source: str, home: str, name: str) -> LoadedModel:
         if not all(isinstance(example, torch.Tensor) for example in examples):
             raise Error(f"The example inputs that {source} gives are not all tensors. Return a tuple of tensors.")
     return LoadedModel(model.eval() if isinstance(model, torch.nn.Module) else model, examples)
-
-
-@contextmanager
-def _users_code(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.filename not in (__file__, importlib.__file__)]
-        first = next((frame for frame in theirs if not frame.filename.startswith("<")), None)
-        where = f" at {first.filename}:{first.lineno}" if first else ""
-        raise Error(f"{doing} raised {type(error).__name__}{where}: {error}") from error

@@ -1,8 +1,6 @@
 """Arguments and options that several commands take, and their meanings."""
 
-import pkgutil
 import re
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -81,18 +79,6 @@ VelaConfig = Annotated[Path | None, _vela_option(metavar="FILE.ini", help="Your 
 VelaFlags = Annotated[
     list[str] | None, _vela_option("--vela-flag", metavar="WORD", help="Such as --optimise=Size. Repeatable.")
 ]
-
-
-def load_metric(source: str) -> Any:
-    home, _, name = source.rpartition(":")
-    if not (home and name):
-        raise Error(f"--metric {source} names no function. Give file.py:name or package.module:name.")
-    folder, module = (Path(home).resolve().parent, Path(home).stem) if home.endswith(".py") else (Path.cwd(), home)
-    sys.path.insert(0, str(folder))
-    try:
-        return pkgutil.resolve_name(f"{module}:{name}")
-    except Exception as error:
-        raise Error(f"--metric {source} could not be loaded: {type(error).__name__}: {error}") from error
 
 
 def parse_shapes(texts: list[str] | None) -> list[tuple[int, ...]]:

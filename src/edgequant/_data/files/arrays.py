@@ -10,8 +10,8 @@ from edgequant._build.pixels import Pixels
 from edgequant._errors import Error, suggest
 
 from .images import normalized
-from .inputs import DataFile, Input, Sample
-from .npy import StoredArray, stored_arrays
+from .inputs import DataFile, Input, Sample, StoredArray
+from .npy import numpy_arrays
 
 
 def array_file(path: Path, inputs: Sequence[Input], pixels: Pixels | None, keys: Sequence[str]) -> DataFile:
@@ -28,18 +28,23 @@ def array_file(path: Path, inputs: Sequence[Input], pixels: Pixels | None, keys:
         shapes = {array.key: list(array.shape) for array in chosen}
         raise Error(f"The arrays of {path} hold different numbers of samples: {shapes}. Give each the same number.")
 
-    def read_input(index: int) -> Iterator[np.ndarray]:
+    def read_input(index: int, picks: list[int]) -> Iterator[np.ndarray]:
         (array, wanted), (stored_shape, order) = pairs[index], layouts[index]
-        for piece in array.pieces((rows[index], *stored_shape)):
-            values = piece.transpose(order).reshape((rows[index], *wanted.shape[1:]) if wanted.shape else ())
+        stack = array.values().reshape(-1, rows[index], *stored_shape)
+        for pick in picks:
+            values = (
+                np.asarray(stack[pick])
+                .transpose(order)
+                .reshape((rows[index], *wanted.shape[1:]) if wanted.shape else ())
+            )
             if pixels and holds_pixels[index]:
                 values = normalized(values, np.iinfo(array.dtype).max, wanted, pixels)
             with np.errstate(over="ignore"):  # It becomes infinity, which calibration reports.
-                values = values.astype(wanted.dtype)
+                values = values.astype(wanted.dtype, order="C")
             yield values
 
-    def read() -> Iterator[Sample]:
-        return zip(*map(read_input, range(len(inputs))), strict=True)
+    def read(picks: list[int]) -> Iterator[Sample]:
+        return zip(*(read_input(index, picks) for index in range(len(inputs))), strict=True)
 
     return DataFile(path, int(count), any(holds_pixels), read)
 
@@ -50,7 +55,7 @@ def share_a_batch_axis(inputs: Sequence[Input]) -> bool:
 
 def choose_arrays(path: Path, names: Sequence[str], keys: Sequence[str]) -> list[StoredArray]:
     """The array for each input: by the user's `keys`, else by the inputs' names, else the only ones that can be."""
-    stored = stored_arrays(path)
+    stored = numpy_arrays(path)
     by_key = {array.key: array for array in stored if array.key is not None}
     if keys:
         if missing := [key for key in keys if key not in by_key]:

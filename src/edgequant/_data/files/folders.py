@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from edgequant._errors import Error
@@ -9,6 +10,7 @@ from edgequant._errors import Error
 ARRAY_ENDINGS = (".npy", ".npz")
 IMAGE_ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
 _PICKLE_ENDINGS = (".pt", ".pth", ".pkl", ".pickle")
+_HIDDEN = (".", "__MACOSX")
 _WHAT_TO_GIVE = "Give a .npy or .npz file, an image, or a folder of either."
 
 
@@ -26,10 +28,7 @@ def find_files(path: Path) -> list[Path]:
         if not _is_data(path):
             raise Error(f"{path} is not a kind of data file that can be read. {_WHAT_TO_GIVE}")
         return [path]
-    try:
-        files = _walk(path, set())
-    except OSError as error:
-        raise Error(f"Could not list {path}: {error}. Check its permissions.") from error
+    files = sorted(filter(_is_data, _walk(path)), key=_counting_order)
     if not files:
         raise Error(f"{path} holds no data. It needs files that end in {', '.join(ARRAY_ENDINGS + IMAGE_ENDINGS)}.")
     if other := next((file for file in files if is_image(file) != is_image(files[0])), None):
@@ -41,20 +40,20 @@ def _is_data(path: Path) -> bool:
     return path.suffix.lower() in ARRAY_ENDINGS + IMAGE_ENDINGS
 
 
-def _walk(folder: Path, seen: set[Path]) -> list[Path]:
-    """Links to folders are followed, once each."""
-    seen.add(folder.resolve())
-    files = []
-    for path in sorted(folder.iterdir(), key=_counting_order):
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
-        if path.is_dir():
-            files += [] if path.resolve() in seen else _walk(path, seen)
-        elif _is_data(path):
-            files.append(path)
-    return files
+def _walk(root: Path) -> Iterator[Path]:
+    """Every file that is not hidden. Links to folders are followed, once each."""
+    seen = set()
+    for folder, folders, names in os.walk(root, onerror=_unlisted, followlinks=True):
+        is_new = (real := os.path.realpath(folder)) not in seen
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if is_new and not name.startswith(_HIDDEN))
+        yield from (Path(folder, name) for name in names if is_new and not name.startswith(_HIDDEN))
 
 
-def _counting_order(path: Path) -> tuple[str, str]:
+def _unlisted(error: OSError) -> None:
+    raise Error(f"Could not list {error.filename}: {error.strerror}. Check its permissions.") from error
+
+
+def _counting_order(path: Path) -> list[tuple[str, str]]:
     """2.npy comes before 10.npy."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), path.name), path.name
+    return [(re.sub(r"\d+", lambda number: number[0].zfill(20), part), part) for part in path.parts]

@@ -31,7 +31,7 @@ def image_file(path: Path, inputs: Sequence[Input], pixels: Pixels) -> DataFile:
     with _opened(path):
         normalized(np.zeros((1,) * len(wanted.shape)), 255, wanted, pixels)
 
-    def read() -> Iterator[Sample]:
+    def read(_: list[int]) -> Iterator[Sample]:
         with _opened(path) as image:
             plain = _plain(ImageOps.exif_transpose(image) or image, grey, path)
             values = np.asarray(_resized(plain, width, height, pixels), np.float32).clip(0, 255)

@@ -27,10 +27,24 @@ class Input:
 
 
 @dataclass(frozen=True)
+class StoredArray:
+    """A file's array, or one of several under a `key`. Only `values` reads more than its header."""
+
+    path: Path
+    key: str | None
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    values: Callable[[], np.ndarray]
+
+    def __str__(self) -> str:
+        return str(self.path) if self.key is None else f"Array {self.key!r} of {self.path}"
+
+
+@dataclass(frozen=True)
 class DataFile:
-    """A file whose header has been checked. `read` gives its samples in turn: an array an input, with a batch axis."""
+    """A file whose header has been checked. `read` gives samples by index: an array an input, with a batch axis."""
 
     path: Path
     count: int
     holds_pixels: bool
-    read: Callable[[], Iterator[Sample]]
+    read: Callable[[list[int]], Iterator[Sample]]

@@ -40,7 +40,7 @@ class Samples:
         return math.ceil(self.count / self.batch_size)
 
     def __iter__(self) -> Iterator[Sample]:
-        samples = self._each()
+        samples = (sample for file, rows in self._taken() for sample in file.read(rows))
         while batch := list(itertools.islice(samples, self.batch_size)):
             yield batch[0] if len(batch) == 1 else tuple(map(np.concatenate, zip(*batch, strict=True)))
 
@@ -54,24 +54,14 @@ class Samples:
             str(file.path) if file.count == 1 else f"{file.path}[{row}]" for file, rows in self._taken() for row in rows
         ]
 
-    def _each(self) -> Iterator[Sample]:
-        for file, rows in self._taken():
-            stored, position = file.read(), 0
-            for row in rows:
-                yield next(itertools.islice(stored, row - position, None))
-                position = row + 1
-
-    def _taken(self) -> Iterator[tuple[DataFile, Iterator[int]]]:
+    def _taken(self) -> Iterator[tuple[DataFile, list[int]]]:
         """Each file with its rows. They are spread evenly, since data is often sorted by class."""
         total, start = sum(file.count for file in self.files), 0
         for file in self.files:
             first, stop = (-(-edge * self.count // total) for edge in (start, start + file.count))
-            yield file, _rows(range(first, stop), total, self.count, start)
+            if first < stop:
+                yield file, [pick * total // self.count - start for pick in range(first, stop)]
             start += file.count
-
-
-def _rows(picks: range, total: int, count: int, start: int) -> Iterator[int]:
-    return (pick * total // count - start for pick in picks)
 
 
 def read_samples(

@@ -12,8 +12,7 @@ from edgequant._errors import Error
 from .arrays import choose_arrays
 from .folders import find_files, is_image
 from .images import image_size
-from .inputs import Input
-from .npy import StoredArray
+from .inputs import Input, StoredArray
 
 Shape = tuple[int, ...]
 _STATE_THE_SHAPE = "State the shape, batch axis included, with --input-shape (in Python, example_inputs)."
