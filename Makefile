@@ -1,10 +1,13 @@
 # Each target installs what it needs into .venv, and leaves an environment that already has it alone.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable
 PEER := .venv-litert-torch
 
-.PHONY: demo test lint bench
+# pip compiles no bytecode, since most of it would never be imported. Python must then keep what it compiles.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint check-install bench
 
 demo: $(BIN)/edgequant
 	$(BIN)/edgequant demo
@@ -18,6 +21,10 @@ lint: $(BIN)/pytest
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# ARGS chooses the versions and the source: make check-install ARGS="newest --source git+file://$PWD"
+check-install:
+	$(PYTHON) .ci/check_install.py $(ARGS)
 
 # ARGS chooses suites and workloads: make bench DATA=data ARGS="tflite --workloads kws vww"
 bench: .venv/bench.stamp $(PEER)/bench.stamp
