@@ -7,8 +7,9 @@ from torch import nn
 from typer.testing import CliRunner
 
 import edgequant as eq
-from edgequant._api.check import check
 from edgequant._cli import app
+from edgequant._pipeline.flow import place
+from edgequant._pipeline.options import Options
 
 SHAPE = (1, 2, 3, 4)
 
@@ -31,7 +32,9 @@ def command(*words, model=f"{__name__}:decoder", shape=("--input-shape", "1,2,3,
 def test_it_foretells_the_builds_placement(target):
     overrides = {"last": None}
     build = eq.compile(decoder(), uniform(8, *SHAPE[1:]), target, overrides=overrides, effort="fast")
-    assert check(decoder(), (torch.ones(SHAPE),), target, overrides=overrides) == build.report.placement
+    assert (
+        place(Options.checked(target, overrides=overrides), decoder(), (torch.ones(SHAPE),)) == build.report.placement
+    )
 
 
 def test_text():

@@ -5,8 +5,7 @@ import os
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import HealthCheck, assume, given, note, seed, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, assume, given, note, seed, settings, strategies as st
 from models import Net, sqnr, trained, uniform
 from operator_table import FAMILIES
 from torch import nn

@@ -5,7 +5,8 @@ from models import Net, small_cnn
 from torch import nn
 
 import edgequant as eq
-from edgequant._pipeline import flow as solving
+from edgequant._pipeline import flow
+from edgequant._pipeline.options import Options
 from edgequant._verify.quality import quality
 
 
@@ -47,12 +48,10 @@ def test_the_only_8_bit_activations_rank_first():
 
 
 @pytest.mark.parametrize(("precision", "effort"), [("a8w8", "fast"), ("a8w4", "fast"), ("a8w4", "default")])
-def test_the_estimates_add_up_to_the_error_measured_on_the_file(monkeypatch, precision, effort):
-    solutions = []
-    monkeypatch.setattr(solving.Solution, "explained", lambda self: solutions.append(self))
-    eq.compile(small_cnn(), torch.randn(200, 3, 12, 10), precision=precision, effort=effort)
-    (solution,) = solutions
-    assert -10 * np.log10(solution.sensitivity().total) == pytest.approx(solution.build.report.sqnr_db, abs=3)
+def test_the_estimates_add_up_to_the_error_measured_on_the_file(precision, effort):
+    options = Options.checked("litert", precision=precision, effort=effort)
+    solution = flow.solve(flow.pose(options, small_cnn(), torch.randn(200, 3, 12, 10), None))
+    assert -10 * np.log10(solution.sensitivity().total) == pytest.approx(solution.candidate.quality[0].sqnr_db, abs=3)
 
 
 def test_integer_inputs_and_outputs_are_ranked_even_without_gradients():
@@ -64,7 +63,7 @@ def test_integer_inputs_and_outputs_are_ranked_even_without_gradients():
 
 
 def test_the_fast_effort_ranks_nothing_and_says_how_to(monkeypatch):
-    monkeypatch.delattr(solving, "estimate")
+    monkeypatch.delattr(flow, "estimate")
     report = eq.compile(chain(), torch.randn(32, 24), effort="fast", overrides={"last": None}).report
     assert not report.ranking and not report.warnings and "effort='default'" in report.advice[0]
     assert "float (name 'last'): last" in str(report)

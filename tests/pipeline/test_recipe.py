@@ -3,13 +3,13 @@ import tomllib
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import Net, small_cnn
 from torch import nn
 
 import edgequant as eq
-from edgequant._pipeline.recipe import _quoted, read_recipe
+from edgequant._pipeline.recipe import read_recipe, write_recipe
+from edgequant._quantize.selection import Selection
 from edgequant._targets import Precision, load_target
 
 SAMPLES = torch.randn(40, 3, 12, 10, generator=torch.Generator().manual_seed(0))
@@ -125,7 +125,8 @@ def test_a_damaged_recipe_is_read_or_refused(path, start, length, inserted):
 @settings(deadline=None, database=None)
 @given(st.text())
 def test_any_module_name_survives(path, name):
-    assert list(read(path, f'format_version = 1\n[layers]\n{_quoted(name)} = "a8w4"').layers) == [name]
+    selection = Selection(Precision(), {name: Precision(8, 4)})
+    assert read(path, write_recipe(torch.fx.Graph(), load_target("litert"), selection, "")).selection == selection
 
 
 def test_a_class_is_not_mistaken_for_a_subclass_that_took_its_name(path):

@@ -8,6 +8,8 @@ from models import sqnr
 from torch import nn
 
 import edgequant as eq
+from edgequant._pipeline.candidate import Candidate
+from edgequant._report import OutputQuality
 from edgequant._search import search as searching
 from edgequant._search.allocation import Allocation, Menu, ladder, most_accurate
 
@@ -92,7 +94,12 @@ def test_bits_that_save_nothing_are_kept_and_16_are_used_only_when_needed(model)
 
 
 def test_lucky_held_out_samples_do_not_pass_a_floor_alone(model, monkeypatch):
-    monkeypatch.setattr("edgequant._report.Report.sqnr_db", 99.0)
+    measure = Candidate.measure
+
+    def lucky(candidate, runs):
+        return (OutputQuality("output", 99.0),) if runs is candidate.host.runs else measure(candidate, runs)
+
+    monkeypatch.setattr(Candidate, "measure", lucky)
     with pytest.raises(eq.Error, match=r"sqnr_db 99, .*sqnr_db with fitted samples [3-5]\d"):
         eq.compile(model[:1], SAMPLES, effort="fast", budget=eq.Budget(min_sqnr_db=90))
 
@@ -111,7 +118,9 @@ def test_a_failure_at_16_bits_leaves_the_search_at_8_and_says_so(model, monkeypa
     solve = searching.solve
 
     def refusing(problem, *rest):
-        if problem.effort != "fast" and any(each.activation_bits == 16 for each in problem.selection.precisions()):
+        if problem.options.effort != "fast" and any(
+            each.activation_bits == 16 for each in problem.options.selection.precisions()
+        ):
             raise eq.Error("No kernel.")
         return solve(problem, *rest)
 

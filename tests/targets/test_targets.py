@@ -2,12 +2,11 @@
 
 import pytest
 import torch
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from models import small_cnn, uniform
 
 import edgequant as eq
-from edgequant._backends.registry import require_formats
+from edgequant._pipeline.options import Options
 from edgequant._targets import builtin_targets, load_target
 from edgequant._targets.checks import check_names
 
@@ -25,7 +24,7 @@ tanh = { int8 = [0.0078125, 0] }
 @pytest.mark.parametrize("target", builtin_targets(), ids=lambda target: target.name)
 def test_built_in_targets_pass_the_checks_of_a_users(target):
     check_names(target, target.name)
-    require_formats(target)
+    Options.checked(target.name).require_packages()
     assert load_target(target.name) == target
 
 

@@ -5,8 +5,7 @@ import torch
 from models import Net, small_cnn, uniform
 
 import edgequant as eq
-from edgequant._backends import tflite
-from edgequant._backends.tflite import operators
+from edgequant._backends.tflite import backend as tflite, operators
 from edgequant._lower import layout
 
 DATA = uniform(8, 3, 12, 10)

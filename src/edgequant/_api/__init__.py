@@ -1,1 +1,1 @@
-"""Orchestration, and nothing else."""
+"""The public functions: arguments in, Options out."""

@@ -19,12 +19,12 @@ _SERVER = Path(__file__).with_name("child_server.py")
 class ChildRuntime:
     """The child starts on the first call, and again after a failure. It ends when this object is dropped.
 
-    `package` names the runtime to `child_server.py`, which passes it the `settings`.
+    The script `server` has a function `start(folder, *settings)`, which opens the model there and gives its runner.
     """
 
-    def __init__(self, name: str, package: str, extra: str, model: bytes, *settings: int) -> None:
+    def __init__(self, name: str, package: str, extra: str, server: Path, model: bytes, *settings: int) -> None:
         self._name, self._lock = name, threading.Lock()
-        command = python_command(package, str(_SERVER), package, extra=extra, purpose=name)
+        command = python_command(package, str(_SERVER), str(server), extra=extra, purpose=name)
         self._child: subprocess.Popen[bytes] | None = None
         temporary = TemporaryDirectory(prefix="edgequant-")
         weakref.finalize(self, temporary.cleanup)

@@ -1,93 +1,108 @@
-"""What every format is given, and what it adds to."""
+"""What every back end is given, and what it adds to."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from torch import fx
 
-from edgequant._build.build import Build
-from edgequant._build.manifest import Manifest, PortSpec
+from edgequant._build.manifest import PortSpec
 from edgequant._capture import Captured
 from edgequant._ir import Graph
 from edgequant._lower import integer_graph
-from edgequant._progress import step
-from edgequant._report import Report
+from edgequant._quantize.plan import Plan
+from edgequant._report import Check, LayerCost, Npu, Placement
 from edgequant._targets import Target
-from edgequant._verify.quality import Run, measure, port_spec
+from edgequant._verify.quality import Run, port_spec
+from edgequant._verify.work import work_of
 
-from .runtimes import Runner
-
+T = TypeVar("T")
 _OPERATOR_RUNS = 2  # Each compares every value of every tensor, so a few go a long way.
 
 
 @dataclass(frozen=True)
 class Job:
-    """`simulation` is the Q/DQ graph. `runs` are what the files are measured on, and `report` what is known so far."""
+    """`simulation` is the Q/DQ graph, and `runs` are what its files are checked and measured on.
+
+    A graph that came already quantized has no `plan` and no `effort`. `name` starts the names in C files.
+    """
 
     simulation: fx.GraphModule
     captured: Captured
+    plan: Plan | None
+    runs: Sequence[Run]
     target: Target
     io: str
     layout: str
-    runs: Sequence[Run]
-    runs_are: str  # In words, to follow a number.
-    report: Report
+    name: str
+    effort: str | None
+    _derived: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def graph(self) -> Graph:
         names = self.captured.input_names, self.captured.output_names
         return integer_graph(self.simulation, *names, self.target, self.io, self.layout)
 
+    def derived(self, rewrite: Callable[[Graph, Target], T]) -> T:
+        """What a function makes of the integer graph, worked out once for all the formats that ask."""
+        if rewrite not in self._derived:
+            self._derived[rewrite] = rewrite(self.graph, self.target)
+        return self._derived[rewrite]
+
     def affordable_runs(self, macs: float, least: int) -> Sequence[Run]:
-        """As many runs as take about `macs` multiplications, so that a slow runtime does not hold up a large model."""
-        weighted = (node for node in self.graph.nodes if node.kind in ("conv", "conv_transpose", "linear"))
-        each = sum(node.output.size * node.inputs[1].size // node.inputs[1].shape[0] for node in weighted)
-        each += 16 * sum(node.output.size for node in self.graph.nodes)
-        return self.runs[: max(least, int(macs / max(each, 1)))]
+        """As many runs as take about `macs` multiplications, so that a slow runtime does not hold up a large model.
+
+        Where their shapes differ, the smallest and the largest come first.
+        """
+        sizes = [sum(x.size for x in run.inputs) for run in self.runs]
+        order = dict.fromkeys([sizes.index(min(sizes)), sizes.index(max(sizes)), *range(len(sizes))])
+        return [self.runs[index] for index in order][: max(least, int(macs / work_of(self.captured.module.graph, 16)))]
 
     @property
     def operator_runs(self) -> Sequence[Run]:
         return self.affordable_runs(2e8, 1)[:_OPERATOR_RUNS]
 
 
+@dataclass
 class Draft:
-    def __init__(self, job: Job) -> None:
-        self._job, self.report = job, job.report
-        self.files: dict[str, tuple[str, bytes]] = {}  # Role -> (file name, contents).
-        self.inputs: tuple[PortSpec, ...] = ()
-        self.outputs: tuple[PortSpec, ...] = ()
-        self.test_vector: tuple[list[np.ndarray], list[np.ndarray], str] | None = None  # In, out, and the runtime.
+    """A build in the making. The fields from `file_bytes` on go into the report under the same names."""
+
+    formats: list[str] = field(default_factory=list)  # Those that are written and verified.
+    files: dict[str, tuple[str, bytes]] = field(default_factory=dict)  # Role -> (file name, contents).
+    inputs: tuple[PortSpec, ...] = ()
+    outputs: tuple[PortSpec, ...] = ()
+    costs: dict[str, float] = field(default_factory=dict)  # Under the names of a Budget's fields.
+    test_vector: tuple[list[np.ndarray], list[np.ndarray], str] | None = None  # In, out, and the runtime.
+
+    file_bytes: dict[str, int] = field(default_factory=dict)
+    operators: dict[str, int] = field(default_factory=dict)
+    arena_bytes: int | None = None
+    npu: Npu | None = None
+    placement: tuple[Placement, ...] = ()
+    layer_costs: tuple[LayerCost, ...] = ()
+    checks: list[Check] = field(default_factory=list)
+    float_operators: list[str] = field(default_factory=list)
+    undelegated: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def add_file(self, role: str, name: str, contents: bytes) -> None:
-        self.files[role] = name, contents
-        self.update(file_bytes={**self.report.file_bytes, name: len(contents)})
+        """A file to deploy, whose size the report lists."""
+        self.files[role], self.file_bytes[name] = (name, contents), len(contents)
+        self.costs.setdefault("flash_kib", len(contents) / 1024)
 
-    def update(self, **fields: Any) -> None:
-        self.report = replace(self.report, **fields)
-
-    def extend(self, **fields: Sequence[Any]) -> None:
-        """Add to the report's lists, such as `notes`, leaving out what they already hold."""
-        self.update(
-            **{name: tuple(dict.fromkeys((*getattr(self.report, name), *more))) for name, more in fields.items()}
-        )
-
-    def take_interface(self) -> None:
+    def take_interface(self, job: Job) -> None:
         """That of the integer graph."""
-        graph, run = self._job.graph, self._job.runs[0]
+        graph, run = job.graph, job.runs[0]
         self.inputs = tuple(map(port_spec, graph.inputs, run.inputs))
         self.outputs = tuple(map(port_spec, graph.outputs, run.outputs))
         in_float = (n for n in graph.nodes if n.output.dtype == "float32" and n.kind not in ("convert", "reshape"))
-        self.extend(float_operators=[f"{node.kind} in {node.origin}" for node in in_float])
+        self.float_operators += [f"{node.kind} in {node.origin}" for node in in_float]
 
-    def measure(self, runner: Runner, runtime: str, runs: Sequence[Run]) -> None:
-        with step(f"Measuring in {runtime}"):
-            outputs = measure(runner, self.inputs, self.outputs, runs)
-        self.update(outputs=outputs, measured_in=runtime, measured_on=f"on {len(runs)} {self._job.runs_are}")
-
-    def finish(self) -> Build:
-        job, names = self._job, {role: name for role, (name, _) in self.files.items()}
-        manifest = Manifest(job.target.name, job.target.runtime, names, self.inputs, self.outputs, job.captured.results)
-        return Build(manifest, {role: contents for role, (_, contents) in self.files.items()}, self.report)
+    def findings(self) -> dict[str, Any]:
+        """The report's fields, with lists frozen and rid of repeats."""
+        names = list(vars(self))
+        found = {name: getattr(self, name) for name in names[names.index("file_bytes") :]}
+        return {name: tuple(dict.fromkeys(v)) if isinstance(v, list) else v for name, v in found.items()}

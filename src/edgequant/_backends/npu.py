@@ -5,7 +5,8 @@ from importlib.util import find_spec
 
 import numpy as np
 
-from edgequant._errors import Error, install_advice
+from edgequant._build.calls import Runner
+from edgequant._errors import install_advice
 from edgequant._ir import Graph, Node, Tensor
 from edgequant._lower.placement import Stage, operator_name, partition, why_on_cpu
 from edgequant._progress import step
@@ -13,9 +14,11 @@ from edgequant._report import Placement
 from edgequant._targets import Target
 from edgequant._verify.operators import check_operators
 
-from . import tflite
+from .executorch.runtime import open_executorch
 from .job import Draft, Job
-from .runtimes import Runner, open_executorch, open_litert
+from .tflite.legalize import legalize
+from .tflite.runtimes import open_litert
+from .tflite.writer import write
 
 PTE = "model.pte"
 _IDLE = "it only reshapes, with no other work for the NPU beside it"
@@ -25,7 +28,7 @@ _EXECUTORCH = "ExecuTorch, with LiteRT in place of each delegate"
 def predict(graph: Graph, target: Target) -> dict[Node, str]:
     """The nodes that the target's limits leave on the CPU, each with the reason. `graph` is legal for TFLite."""
     if target.npu is None:
-        raise Error(f"Target {target.name}: an NPU's format needs the NPU's limits. Add an [npu] table.")
+        return {}
     reasons = {node: reason for node in graph.nodes if (reason := why_on_cpu(node, target.npu))}
     if target.npu.takes_lone_reshapes:
         return reasons
@@ -40,22 +43,33 @@ def placements(graph: Graph, on_cpu: Mapping[Node, str]) -> tuple[Placement, ...
     )
 
 
+def foreseen(graph: Graph, target: Target) -> tuple[Placement, ...]:
+    """By the target's limits. Without an NPU, all is on the CPU."""
+    if target.npu:
+        return placements(graph, predict(graph, target))
+    return placements(graph, {node: "it is in float" if node.output.dtype == "float32" else "" for node in graph.nodes})
+
+
 def can_write_pte(draft: Draft) -> bool:
     """If not, the report says how to get it."""
     if find_spec("executorch") is None:
-        draft.extend(notes=[f"There is no {PTE}, which needs ExecuTorch. {install_advice('executorch')}"])
+        draft.notes.append(f"There is no {PTE}, which needs ExecuTorch. {install_advice('executorch')}")
         return False
     return True
 
 
-def add_pte(job: Job, draft: Draft, graph: Graph, stages: list[Stage], backend: str, payloads: list[bytes]) -> None:
+def add_pte(job: Job, draft: Draft, stages: list[Stage], delegate: str, payloads: list[bytes]) -> None:
     from .executorch import staged
 
     with step(f"Writing {PTE}"):
-        draft.add_file("pte", PTE, staged.write(graph, stages, backend, payloads))
+        draft.add_file("pte", PTE, staged.write(job.derived(legalize), stages, delegate, payloads))
+
+
+def verify_pte(job: Job, draft: Draft, stages: list[Stage], delegate: str) -> None:
     if all(stage.on_npu for stage in stages):
-        draft.extend(notes=[f"{PTE} was not run: no host has the {backend}."])
+        draft.notes.append(f"{PTE} was not run: no host has the {delegate}.")
         return
+    graph = job.derived(legalize)
     with step(f"Verifying the CPU's share of {PTE}"):
         chain = Chain(graph, stages, [node.output for node in graph.nodes], executorch=True)
         check = check_operators(
@@ -68,8 +82,10 @@ def add_pte(job: Job, draft: Draft, graph: Graph, stages: list[Stage], backend: 
             tapped=chain.runner,
             legalized=graph,
         )
-    note = f"{PTE} was not run whole: no host has the {backend}. Its CPU stages were run as programs of their own."
-    draft.extend(checks=[check], notes=[note])
+    draft.checks.append(check)
+    draft.notes.append(
+        f"{PTE} was not run whole: no host has the {delegate}. Its CPU stages were run as programs of their own."
+    )
 
 
 class Chain:
@@ -94,7 +110,7 @@ class Chain:
 
 def _open(stage: Stage, in_executorch: bool) -> Runner:
     if not in_executorch:
-        return open_litert(tflite.write(stage.graph), delegate=False)
+        return open_litert(write(stage.graph), delegate=False)
     from .executorch import staged
 
     return open_executorch(staged.write(stage.graph, [stage]))

@@ -30,11 +30,15 @@ def run_vendor(name: str, command: Sequence[str | os.PathLike[str]], *, timeout:
     return done.stdout.decode(errors="replace")
 
 
-def python_command(package: str, *arguments: str, extra: str, purpose: str) -> list[str]:
-    """The command that starts this Python with `arguments`, provided that it has the optional `package`."""
+def require_package(package: str, extra: str, purpose: str) -> None:
     with needs_extra(extra, purpose):
         if find_spec(package) is None:
             raise ImportError(f"No module named {package!r}")
+
+
+def python_command(package: str, *arguments: str, extra: str, purpose: str) -> list[str]:
+    """The command that starts this Python with `arguments`, provided that it has the optional `package`."""
+    require_package(package, extra, purpose)
     # -P: files in the user's folder must not stand in for modules. -u: an abort must not lose the end of the log.
     return [sys.executable, "-P", "-u", *arguments]
 

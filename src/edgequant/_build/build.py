@@ -3,7 +3,7 @@
 import json
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -13,17 +13,20 @@ from edgequant._report import Report
 
 from .calls import Arrays, Runner, bind, nest, run
 from .manifest import Manifest
-from .storage import REPORT, read_build, write_build
+from .storage import REPORT, write_build
+
+Opener = Callable[[Manifest, Mapping[str, bytes]], Runner]  # Starts the manifest's runtime on the files.
 
 
 class Build:
     """A compiled model. Call it as the model is called, to run its file in the real runtime."""
 
-    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], report: Report) -> None:
+    def __init__(self, manifest: Manifest, contents: Mapping[str, bytes], report: Report, opener: Opener) -> None:
         assert set(contents) == set(manifest.files), "every role needs both a file name and contents"
         self._manifest = manifest
         self._contents = dict(contents)
         self._report = report
+        self._opener = opener
         self._runner: Runner | None = None
         self._running = threading.Lock()  # A runtime keeps its tensors between calls.
 
@@ -55,17 +58,7 @@ class Build:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy opens a runtime of its own."""
-        return Build, (self._manifest, self._contents, self._report)
-
-
-def load(folder: str | os.PathLike[str]) -> Build:
-    """Open a saved build. This runs no code from the folder, reads nothing outside it, and checks every file."""
-    manifest, files = read_build(Path(folder))
-    try:
-        report = Report.from_dict(json.loads(files[REPORT]))
-    except (Error, ValueError, RecursionError) as error:
-        raise Error(f"{Path(folder, REPORT)} is not a valid report: {error}. Compile and save again.") from error
-    return Build(manifest, {role: files[name] for role, name in manifest.files.items()}, report)
+        return Build, (self._manifest, self._contents, self._report, self._opener)
 
 
 def manifest_of(build: Build) -> Manifest:
@@ -74,11 +67,7 @@ def manifest_of(build: Build) -> Manifest:
 
 
 def with_manifest(build: Build, manifest: Manifest) -> Build:
-    return Build(manifest, build._contents, build._report)
-
-
-def with_report(build: Build, report: Report) -> Build:
-    return Build(build._manifest, build._contents, report)
+    return Build(manifest, build._contents, build._report, build._opener)
 
 
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
@@ -90,8 +79,5 @@ def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
         )
     arrays = bind(manifest.inputs, args, kwargs)
     with build._running:
-        if build._runner is None:
-            from edgequant._backends.runtimes import open_runtime
-
-            build._runner = open_runtime(manifest.runtime, build._contents, len(manifest.outputs))
+        build._runner = build._runner or build._opener(manifest, build._contents)
         return run(manifest, build._runner, arrays)

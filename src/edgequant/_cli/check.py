@@ -32,10 +32,12 @@ def check(
         chosen.require(Precision.parse(precision))
         loaded = load_model(model)
 
-        from edgequant._api.check import check as place
+        from edgequant._pipeline.flow import place
+        from edgequant._pipeline.options import Options
 
         examples, selected = _examples(model, loaded, shapes), with_classes(overrides, loaded.model)
-        placement = place(loaded.model, examples, target, precision=precision, overrides=selected, io=io, layout=layout)
+        asked = Options.checked(target, precision=precision, overrides=selected, io=io, layout=layout)
+        placement = place(asked, loaded.model, examples)
     if as_json:
         counts = {place: sum(entry.place == place for entry in placement) for place in ("npu", "cpu")}
         show_json({"target": chosen.name, "precision": precision, **counts, "placement": list(map(asdict, placement))})

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -35,6 +35,9 @@ def compile(
     layout: Annotated[
         str, typer.Option(metavar="auto|model", help="'model' keeps PyTorch's order of axes in inputs and outputs.")
     ] = "auto",
+    name: Annotated[
+        str | None, typer.Option("--name", metavar="WORD", help="Starts the C symbols and file names, for 'model'.")
+    ] = None,
     device: Annotated[str | None, typer.Option(metavar="cpu|cuda", help="Where calibration runs.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="The same seed gives the same files.")] = 0,
     group_size: Annotated[int | None, typer.Option(metavar="N", help="Weights a scale, at 8da4w.")] = None,
@@ -73,7 +76,7 @@ def compile(
         costs = {"flash_kib": flash_kib, "sram_kib": sram_kib, "cycles": cycles}
         floors = {"min_sqnr_db": min_sqnr_db, "max_drop": max_drop}
         floors["metric"] = None if metric is None else resolve(metric)
-        given = {name: value for name, value in (costs | floors).items() if value is not None}
+        given: dict[str, Any] = {key: value for key, value in (costs | floors).items() if value is not None}
         budget = edgequant.Budget(**given) if given else None
         check_destination(out)
         find_files(calibration)
@@ -98,13 +101,14 @@ def compile(
             budget=budget,
             recipe=recipe,
             layout=layout,
+            name=name,
             seed=seed,
             group_size=group_size,
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=vela_config,
             vela_flags=vela_flags or None,
-            **{name: value for name, value in (("io", io), ("device", device)) if value is not None},
+            **{key: value for key, value in (("io", io), ("device", device)) if value is not None},
         )
         manifest = replace(manifest_of(build), pixels=samples.pixels or loaded.pixels)
         with_manifest(build, manifest).save(out)

@@ -36,7 +36,8 @@ def run(
 ) -> None:
     """Run a saved build's file in the real runtime. Images are prepared as they were for calibration."""
     with working(as_json):
-        from edgequant._build.build import load, manifest_of
+        from edgequant._api.load import load
+        from edgequant._build.build import manifest_of
         from edgequant._data.files import Input
 
         pixel_options = options.parse_pixels(mean, std, white, resize)

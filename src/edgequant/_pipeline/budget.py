@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
+from edgequant._backends.table import backend
 from edgequant._errors import Error
-from edgequant._report import Report
 from edgequant._targets import Target
 
 COSTS = ("flash_kib", "cycles", "sram_kib")
@@ -51,22 +51,14 @@ class Budget:
 def require_measurable(budget: Budget, target: Target) -> None:
     if not isinstance(budget, Budget):
         raise Error(f"budget must be an eq.Budget, such as eq.Budget(flash_kib=500), not {budget!r:.80}.")
-    has_vela = "vela" in target.formats
+    measured = {"flash_kib", *(cost for name in target.formats for cost in backend(name).costs(target))}
     obstacles = {
-        "cycles": not has_vela and "only Vela estimates cycles, for the ethos-u targets",
-        "sram_kib": not (has_vela or target.runtime == "micro") and "only Vela and TFLite Micro give working memory",
+        **{cost: cost not in measured and "none of its formats gives that figure" for cost in COSTS},
         **dict.fromkeys(("min_sqnr_db", "metric"), target.runtime is None and "no runtime on a host runs its files"),
     }
     for name, obstacle in obstacles.items():
         if obstacle and getattr(budget, name) is not None:
             raise Error(f"Budget: {name} cannot be measured for target {target.name}: {obstacle}. Leave it out.")
-
-
-def costs_of(report: Report) -> tuple[float, float, float]:
-    """In the order of COSTS. What the target does not measure is 0."""
-    if npu := report.npu:
-        return npu.flash_kib, npu.cycles, npu.sram_kib
-    return next(iter(report.file_bytes.values())) / 1024, 0, (report.arena_bytes or 0) / 1024
 
 
 @torch.no_grad()

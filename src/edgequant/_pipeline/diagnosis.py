@@ -1,58 +1,25 @@
-"""Adding to a build's report where its error comes from, what is wrong, and what to try."""
+"""Where a build's error comes from and its flash goes, layer by layer."""
 
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
 from torch import fx
 
-from edgequant._build.build import Build, manifest_of, with_report
 from edgequant._quantize.parameters import QuantizedWeight
 from edgequant._quantize.plan import Plan, Step
-from edgequant._report import Layer, Port, Report
+from edgequant._recover import Fit
+from edgequant._report import Layer, OutputQuality
 from edgequant._report.text import named
 from edgequant._verify.joins import smallest_parts
-from edgequant._verify.quality import DEAD_RATIO, DROWNED_DB, DROWNED_RATIO
+from edgequant._verify.quality import DEAD_RATIO, DROWNED_DB, DROWNED_RATIO, Run
 from edgequant._verify.sensitivity import Sensitivity
 
-from .findings import SIXTEEN_BITS, accuracy_warnings, advice, calibration_warnings
-from .observations import Fit, Observed
-from .problem import Problem
-from .recipe import write_recipe
+from .findings import SIXTEEN_BITS
 
 Row = tuple[str, str, str]  # A module, a precision and its reason.
 _BYTES_A_CHANNEL = 10  # Its bias and its scale.
-log = logging.getLogger("edgequant")
-
-
-def concluded(build: Build) -> Build:
-    """What any build's report gets, however it was quantized. Warnings are logged too, since a script may not look."""
-    manifest, report = manifest_of(build), build.report
-    ports = tuple(
-        Port(side, port.name, port.dtype, port.shape, port.permutation, port.scale, port.zero_point)
-        for side, ports in (("input", manifest.inputs), ("output", manifest.outputs))
-        for port in ports
-    )
-    warnings = tuple(dict.fromkeys((*accuracy_warnings(report), *report.warnings)))
-    for warning in warnings:
-        log.warning("edgequant: %s", warning)
-    return with_report(build, replace(report, interface=ports, warnings=warnings))
-
-
-def diagnosed(build: Build, problem: Problem, observed: Observed, fitted: Fit, errors: Sensitivity | None) -> Build:
-    report = build.report
-    uses_data = bool(fitted.plan.groups) or problem.effort != "fast"  # Dynamic activations need no ranges.
-    warnings = (
-        *report.warnings,
-        *(calibration_warnings(observed.count, observed.runs, problem.captured.input_names) if uses_data else ()),
-        *_drowned_parts(report, fitted, observed),
-    )
-    layers = _layers(fitted, errors or Sensitivity({}, {}), compressed=report.npu is not None)
-    report = replace(report, layers=layers, warnings=warnings, recipe=write_recipe(problem))
-    return concluded(with_report(build, replace(report, advice=tuple(advice(report, problem.target)))))
 
 
 def stored_bytes(weight: QuantizedWeight, step: Step, *, compressed: bool) -> int:
@@ -78,7 +45,7 @@ def _owners(plan: Plan) -> dict[str, Step]:
     return owners
 
 
-def _layers(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[Layer, ...]:
+def layers_of(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[Layer, ...]:
     def row(step: Step) -> Row:
         return step.module, str(step.precision or "float"), step.reason
 
@@ -100,12 +67,12 @@ def _layers(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[Laye
     )
 
 
-def _drowned_parts(report: Report, fitted: Fit, observed: Observed) -> Iterator[str]:
+def drowned_parts(outputs: Sequence[OutputQuality], fitted: Fit, runs: Sequence[Run]) -> Iterator[str]:
     """Inside the model. An output that was found drowned on the file itself has its warning already."""
     plan, end = fitted.plan, fitted.module.graph.output_node()
-    results = zip(cast(list[fx.Node], end.args[0]), report.outputs, strict=False)
+    results = zip(cast(list[fx.Node], end.args[0]), outputs, strict=False)
     told = {plan.edges.get((node, end)) for node, output in results if output.drowned}
-    for part in smallest_parts(fitted.module, plan, fitted.parameters, [run.inputs for run in observed.runs]):
+    for part in smallest_parts(fitted.module, plan, fitted.parameters, [run.inputs for run in runs]):
         is_drowned = part.sqnr_db < DROWNED_DB and DROWNED_RATIO < part.times_smaller < DEAD_RATIO
         if is_drowned and plan.results[part.step.node] not in told:
             yield (

@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgequant._report.report import Layer, Report
+from edgequant._report.report import Layer, OutputQuality
 from edgequant._targets import Precision, Target
 from edgequant._verify.quality import Run
+
+from .options import Options
 
 _COLLAPSED_DB, _COLLAPSED_AGREEMENT = 6.0, 0.6
 _LOW_DB, _GOOD_DB = 12.0, 40.0
@@ -15,8 +17,8 @@ _FEWEST_SAMPLES = 16
 _WORTH_NAMING = 0.1  # A layer's share of the error.
 
 
-def accuracy_warnings(report: Report) -> Iterator[str]:
-    for output in report.outputs:
+def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
+    for output in outputs:
         agreement = output.top1_agreement
         figures = f"SQNR {output.sqnr_db:.1f} dB" + ("" if agreement is None else f", top-1 agreement {agreement:.0%}")
         if output.sqnr_db < _COLLAPSED_DB or (agreement is not None and agreement < _COLLAPSED_AGREEMENT):
@@ -55,15 +57,15 @@ def _is_constant(arrays: Sequence[np.ndarray]) -> bool:
     return all(np.array_equal(arrays[0], other) for other in arrays[1:])
 
 
-def advice(report: Report, target: Target) -> Iterator[str]:
-    if report.effort == "fast":
+def advice(options: Options, outputs: Sequence[OutputQuality], layers: Sequence[Layer]) -> Iterator[str]:
+    if options.effort == "fast":
         yield "effort='default' recovers accuracy, and ranks the layers by their share of the error."
-    if report.goals or report.sqnr_db is None or report.sqnr_db >= _GOOD_DB:
+    if options.budget or all(output.sqnr_db >= _GOOD_DB for output in outputs):
         return
-    for layer in report.ranking[:3]:
-        if layer.error >= _WORTH_NAMING and layer.module and (remedy := _remedy(layer, target)):
+    for layer in sorted(layers, key=lambda layer: -layer.error)[:3]:
+        if layer.error >= _WORTH_NAMING and layer.module and (remedy := _remedy(layer, options.target)):
             yield remedy
-    if report.effort == "default" and sum(layer.weight_error for layer in report.layers) > 0.5:
+    if options.effort == "default" and sum(layer.weight_error for layer in layers) > 0.5:
         yield "Most of the error is from weights, whose rounding effort='best' learns."
 
 

@@ -1,69 +1,140 @@
-"""From a problem and its observed data to a build."""
+"""The steps, in their order. Compiling takes them all; a search repeats `solve`; placing and lowering take a part.
 
+Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: emit, verify -> measure
+"""
+
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import fx
+from torch import fx, nn
+from torch.export import ExportedProgram
 
-from edgequant._backends.registry import Job, build_for
-from edgequant._build.build import Build, with_report
-from edgequant._errors import Error
+from edgequant._backends.job import Job
+from edgequant._backends.table import backend
+from edgequant._capture import Captured
+from edgequant._data.files import inputs_of, read_samples
+from edgequant._data.models import runnable
+from edgequant._data.samples import Samples
 from edgequant._quantize.insertion import insert_qdq
-from edgequant._quantize.layered import Layered
-from edgequant._report import Report
+from edgequant._quantize.parameters import round_to_nearest
+from edgequant._quantize.plan import Plan
+from edgequant._quantize.planner import make_plan
+from edgequant._recover import Fit, nearest, recover
+from edgequant._report import Goal, Placement
+from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, estimate
 
-from .diagnosis import diagnosed
-from .observations import Fit, Observed, fit
-from .problem import Problem
+from .candidate import Candidate
+from .float_graph import float_graph
+from .observations import Observed, observe
+from .options import Options
+from .quantized_graph import precisions_in, quantized_graph
+
+Model = nn.Module | ExportedProgram
+_TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
+_ANY_RANGE = (-4.0, 4.0)  # Placement goes by shapes, types and weights, and not by the activations' ranges.
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A captured model with its observed data. It can be solved for any selection, and for any lower effort."""
+
+    options: Options
+    captured: Captured
+    plan: Plan
+    observed: Observed
+    notes: tuple[str, ...]
+
+    def but(self, **changes: Any) -> "Problem":
+        options = replace(self.options, **changes)
+        return replace(
+            self, options=options, plan=_plan(options, self.captured) if "selection" in changes else self.plan
+        )
 
 
 @dataclass(frozen=True)
 class Solution:
-    """A verified build, with what it was made from."""
-
     problem: Problem
-    observed: Observed
     fitted: Fit
-    simulation: fx.GraphModule
-    build: Build
+    candidate: Candidate
+    goals: tuple[Goal, ...] = ()  # Those of a budget.
 
     def sensitivity(self) -> Sensitivity:
-        return estimate(self.fitted.module, self.simulation, inputs_of_all(self.observed), self.problem.seed)
-
-    def explained(self) -> Build:
-        """The build, with the diagnosis in its report. Ranking the layers takes too long for the fast effort."""
-        build, errors = self.build, None
-        if self.problem.effort != "fast":
-            try:
-                errors = self.sensitivity()
-            except Error as error:  # The files are sound without it.
-                build = with_report(build, replace(build.report, notes=(*build.report.notes, str(error))))
-        return diagnosed(build, self.problem, self.observed, self.fitted, errors)
+        inputs, seed = self.problem.observed.all_inputs(), self.problem.options.seed
+        return estimate(self.fitted.module, self.candidate.job.simulation, inputs, seed)
 
 
-def inputs_of_all(observed: Observed) -> list[Any]:
-    """The held-out runs, then fitted ones. The first may be too few: only a classifier's close calls tell anything."""
-    runs: list[Any] = [run.inputs for run in observed.runs]
-    for chunk in observed.evidence.pool.fitted if observed.evidence else ():
-        runs += zip(*chunk, strict=True)
-    return runs
+def pose(options: Options, model: Model, calibration: Any, example: Any) -> Problem:
+    """All that needs the user's model or data."""
+    options.require_packages()
+    captured, samples = _capture(options, model, calibration, example)
+    notes = samples.binding.notes
+    if isinstance(model, nn.Module) and any(part.training for part in model.modules()):
+        notes += ("The model is in training mode. It was compiled as in eval mode, and left as it was.",)
+    if options.recipe:
+        options = replace(options, selection=options.recipe.applied_to(captured.module.graph, options.selection))
+    plan = _plan(options, captured)
+    return Problem(options, captured, plan, observe(options, captured, plan, samples), notes)
 
 
-def solve(problem: Problem, observed: Observed, fitted: Fit | None = None) -> Solution:
-    fitted = fitted or fit(problem, observed)
+def solve(problem: Problem, formats: Sequence[str] | None = None) -> Solution:
+    """Verified and measured files, in all of the target's formats or in the first few."""
+    options, fitted = problem.options, _fit(problem)
     simulation = insert_qdq(fitted.module, fitted.plan, fitted.parameters)
-    notes = problem.notes + fitted.notes
-    report = Report(problem.target.name, _precisions(problem, fitted), problem.effort, notes=notes)
-    interface = problem.io, problem.layout
-    job = Job(simulation, problem.captured, problem.target, *interface, observed.runs, observed.runs_are, report)
-    return Solution(problem, observed, fitted, simulation, build_for(job))
+    candidate = Candidate(_job(options, problem.captured, simulation, fitted.plan, problem.observed.runs))
+    candidate.draft.notes += problem.notes + fitted.notes
+    candidate.write(formats)
+    return Solution(problem, fitted, candidate)
 
 
-def _precisions(problem: Problem, fitted: Fit) -> str:
-    selection = problem.selection
-    if isinstance(selection, Layered) and set(selection.layers.values()) - {selection.default}:
-        used = {step.precision for step in fitted.plan.weighted() if step.precision}
-        names = [str(each) for each in sorted(used, key=lambda each: (each.activation_bits, each.weight_bits))]
-        return f"mixed {names[0]} to {names[-1]}" if len(names) > 2 else " and ".join(names) or "no weights"
-    return str(selection.default)
+def lower(options: Options, quantized: Model, example: Any) -> Candidate:
+    options.require_packages()
+    captured, run = quantized_graph(quantized, example, options.target)
+    if options.io is None:
+        is_dynamic = any(precision.dynamic for precision in precisions_in(captured.module.graph))
+        options = replace(options, io="float" if is_dynamic else "integer")
+    candidate = Candidate(_job(options, captured, captured.module, None, [run]))
+    candidate.write()
+    return candidate
+
+
+def place(options: Options, model: Model, example: tuple[Any, ...]) -> tuple[Placement, ...]:
+    """From the model and its input shapes alone. What the target cannot take is the Error that compiling would give."""
+    captured, _ = _capture(options, model, [example], example)
+    plan = _plan(options, captured)
+    simulation = insert_qdq(captured.module, plan, round_to_nearest(plan, lambda _: _ANY_RANGE))
+    return backend(options.target.formats[0]).place(_job(options, captured, simulation, plan, ()))
+
+
+def _capture(options: Options, model: Model, calibration: Any, example: Any) -> tuple[Captured, Samples]:
+    module, program = runnable(model), model if isinstance(model, ExportedProgram) else None
+    if isinstance(calibration, str | os.PathLike):
+        shapes = (example,) if hasattr(example, "shape") else example
+        calibration = read_samples(calibration, inputs_of(model, calibration, example_inputs=shapes))
+    samples = Samples(module, calibration, example, program, any_shape=options.dynamic_shapes is not None)
+    return float_graph(program or module, samples.binding, options), samples
+
+
+def _plan(options: Options, captured: Captured) -> Plan:
+    return make_plan(captured.module.graph, options.target, options.selection)
+
+
+def _fit(problem: Problem) -> Fit:
+    options, observed = problem.options, problem.observed
+    plain = nearest(problem.captured.module, problem.plan, observed.ranges)
+    if options.effort == "fast":
+        return plain
+    if observed.evidence is None:
+        return replace(plain, notes=(_TOO_FEW,))
+    learn = options.effort == "best"
+    return recover(plain, observed.ranges, observed.evidence, options.device, options.seed, learn=learn)
+
+
+def _job(
+    options: Options, captured: Captured, simulation: fx.GraphModule, plan: Plan | None, runs: Sequence[Run]
+) -> Job:
+    assert options.io
+    interface = options.io, options.layout, options.name
+    return Job(simulation, captured, plan, runs, options.target, *interface, options.effort)

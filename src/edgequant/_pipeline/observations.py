@@ -1,56 +1,58 @@
-"""From samples to the numbers of a quantized model: one pass over the data, then a fit for any selection."""
+"""One pass over the calibration data, and all that is kept of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 
+from edgequant._capture import Captured
 from edgequant._data.samples import Samples
 from edgequant._progress import step
 from edgequant._quantize.calibration import Ranges, chunk_size
 from edgequant._quantize.plan import Plan
-from edgequant._quantize.planner import make_plan
-from edgequant._quantize.selection import Selection
-from edgequant._recover import Collector, Evidence, Fit, nearest, recover
+from edgequant._recover import Collector, Evidence
 from edgequant._verify.quality import Run
 
-from .problem import Problem
-
-__all__ = ["Fit", "Observed", "fit", "observe"]
+from .options import Options
 
 # The runs that are kept to measure the files on: at most so many, and past the first few, so many bytes.
 _KEPT_RUNS, _KEPT_BYTES = 100, 16 << 20
-_TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
 
 
 @dataclass(frozen=True)
 class Observed:
     """All that is kept of the calibration data. `runs` are what the files are measured on; `runs_are` says which."""
 
-    selection: Selection
-    plan: Plan
     ranges: Ranges
     count: int
     runs: Sequence[Run]
     runs_are: str
     evidence: Evidence | None = None
 
+    def all_inputs(self) -> list[Any]:
+        """The held-out runs', then fitted ones. The first may be too few: only a classifier's close calls tell much."""
+        inputs: list[Any] = [run.inputs for run in self.runs]
+        for chunk in self.evidence.pool.fitted if self.evidence else ():
+            inputs += zip(*chunk, strict=True)
+        return inputs
 
-def observe(problem: Problem, samples: Samples) -> Observed:
-    module = problem.captured.module
-    plan = make_plan(module.graph, problem.target, problem.selection)
+
+def observe(options: Options, captured: Captured, plan: Plan, samples: Samples) -> Observed:
+    module = captured.module
     ranges = Ranges(module, plan)
-    any_shape = problem.dynamic_shapes is not None
+    any_shape = options.dynamic_shapes is not None
     size = 1 if any_shape else chunk_size(module.graph)
-    collector = None if problem.effort == "fast" else Collector(module.graph, problem.seed)
+    # A budget is judged on samples that were held out, which the fast effort would not do.
+    collector = None if options.effort == "fast" and not options.budget else Collector(module.graph, options.seed)
     masks = [index for index, node in enumerate(module.graph.find_nodes(op="placeholder")) if node in ranges.fills]
     seen: list[Run] = []
     held_out: list[Run] = []
     with step("Calibrating", samples.total) as advance:
-        for inputs in samples.stream(size, problem.captured.input_names, any_shape=any_shape, masks=masks):
+        for inputs in samples.stream(size, captured.input_names, any_shape=any_shape, masks=masks):
             runs = range(len(inputs[0]))
             fitted = collector.begin(len(runs)) if collector else [True] * len(runs)
-            outputs = ranges.observe([t.to(problem.device) for t in inputs], collector.visit if collector else None)
+            outputs = ranges.observe([t.to(options.device) for t in inputs], collector.visit if collector else None)
             if collector:
                 collector.end(inputs)
             _keep(held_out, inputs, outputs, [run for run in runs if not fitted[run]])
@@ -58,16 +60,8 @@ def observe(problem: Problem, samples: Samples) -> Observed:
                 _keep(seen, inputs, outputs, runs)
             advance(len(runs))
     if not (collector and held_out):
-        return Observed(problem.selection, plan, ranges, samples.count, seen, "calibration samples")
-    return Observed(
-        problem.selection,
-        plan,
-        ranges,
-        samples.count,
-        held_out,
-        "held-out calibration samples",
-        collector.evidence(size),
-    )
+        return Observed(ranges, samples.count, seen, "calibration samples")
+    return Observed(ranges, samples.count, held_out, "held-out calibration samples", collector.evidence(size))
 
 
 def _keep(
@@ -76,17 +70,3 @@ def _keep(
     most = min(max(_KEPT_BYTES // sum(tensor[0].nbytes for tensor in (*inputs, *outputs)), 4), _KEPT_RUNS)
     for run in runs[: max(most - len(kept), 0)]:
         kept.append(Run(*(tuple(t[run].cpu().numpy().copy() for t in side) for side in (inputs, outputs))))
-
-
-def fit(problem: Problem, observed: Observed) -> Fit:
-    """The problem may have another selection or a lower effort than the one that was observed with."""
-    module, plan = problem.captured.module, observed.plan
-    if problem.selection is not observed.selection:
-        plan = make_plan(module.graph, problem.target, problem.selection)
-    plain = nearest(module, plan, observed.ranges)
-    if problem.effort == "fast":
-        return plain
-    if observed.evidence is None:
-        return replace(plain, notes=(_TOO_FEW,))
-    learn = problem.effort == "best"
-    return recover(plain, observed.ranges, observed.evidence, problem.device, problem.seed, learn=learn)

@@ -1,49 +1,145 @@
-"""Checks of the arguments, made before any work."""
+"""What a call asks for, checked once and before any work."""
 
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from edgequant._backends.table import BACKENDS, backend
+from edgequant._backends.vendor import require_package
 from edgequant._errors import Error, suggest
+from edgequant._lower import check_rewrites
+from edgequant._lower.placement import check_limits
 from edgequant._quantize.selection import Selection
-from edgequant._targets import Precision, Target, load_target
+from edgequant._targets import Target, load_target
 
-_ARENA_FLAG = "--arena-cache-size"
+from .arguments import one_of, selection_for, usable_device, whole_number
+from .budget import Budget, require_measurable
+from .recipe import Recipe, read_recipe
 
-
-def one_of(name: str, value: object, choices: Sequence[str]) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise Error(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.{suggest(str(value), choices)}")
-    return value
-
-
-def usable_device(device: str | torch.device) -> torch.device:
-    try:
-        chosen = torch.device(device)
-        float(torch.zeros(1, device=chosen))
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        raise Error(f"device={device!r} cannot be used here ({str(error).splitlines()[0]}). Use 'cpu'.") from error
-    return chosen
+Location = str | os.PathLike[str]
+# A build's header must not hide one that firmware includes.
+_C_HEADERS = ("assert", "complex", "errno", "float", "limits", "math", "signal", "string", "threads", "time")
 
 
-def whole_number(name: str, value: object, least: int) -> None:
-    if not isinstance(value, int) or isinstance(value, bool) or value < least:
-        raise Error(f"{name} must be a whole number of at least {least}, not {value!r}.")
+@dataclass(frozen=True)
+class Options:
+    """For a graph that is already quantized there is no `effort`, and an `io` of None is left to its precisions."""
+
+    target: Target
+    selection: Selection
+    effort: str | None
+    io: str | None
+    layout: str
+    name: str
+    device: torch.device
+    seed: int
+    group_size: int
+    dynamic_shapes: Any
+    budget: Budget | None
+    recipe: Recipe | None
+
+    @classmethod
+    def checked(
+        cls,
+        target: Location,
+        *,
+        is_quantized: bool = False,
+        precision: str | None = None,
+        overrides: Mapping[Any, str | None] | None = None,
+        effort: str = "default",
+        budget: Budget | None = None,
+        recipe: Location | None = None,
+        io: str | None = None,
+        layout: str = "auto",
+        name: str | None = None,
+        device: str | torch.device = "cpu",
+        seed: int = 0,
+        group_size: int | None = None,
+        dynamic_shapes: Any = None,
+        **vela: Any,
+    ) -> "Options":
+        chosen, replayed = load_target(target), None
+        _check_formats(chosen)
+        _refuse_untaken(chosen, name=name, **vela)
+        chosen = _with_vela(chosen, **vela)
+        if is_quantized:
+            selection = Selection(None)
+        elif recipe is None:
+            is_searched = budget is not None and precision == "dynamic"
+            precision = "a8w8" if precision is None else precision
+            selection = selection_for(chosen, precision, overrides, group_size, lenient=is_searched)
+        else:
+            beside = {"precision": precision, "overrides": overrides, "group_size": group_size, "budget": budget}
+            if given := [key for key, value in beside.items() if value is not None]:
+                raise Error(f"A recipe sets every precision, so leave out {' and '.join(given)}, or edit the recipe.")
+            replayed = read_recipe(recipe, chosen)
+            chosen, selection = replayed.target, replayed.selection
+        if budget is not None:
+            require_measurable(budget, chosen)
+            chosen = chosen.with_sram(int(budget.sram_kib * 1024)) if budget.sram_kib else chosen
+        if dynamic_shapes is not None and not chosen.dynamic_shapes:
+            raise Error(f"Target {chosen.name} runs static shapes only, so leave out dynamic_shapes or use 'xnnpack'.")
+        whole_number("seed", seed, 0)
+        io = _io_for(selection, io)
+        return cls(
+            chosen,
+            replace(selection, io=None) if io == "float" else selection,
+            None if is_quantized else one_of("effort", effort, ("fast", "default", "best")),
+            io,
+            one_of("layout", layout, ("auto", "model")),
+            "model" if name is None else _c_name(name),
+            usable_device(device),
+            seed,
+            group_size or 32,
+            dynamic_shapes,
+            budget,
+            replayed,
+        )
+
+    def require_packages(self) -> None:
+        """Those that writing the files needs. Placing operators needs none."""
+        for name in self.target.formats:
+            for package, extra in backend(name).needs(self.target).items():
+                require_package(package, extra, f"Target {self.target.name}")
 
 
-def target_with(
-    target: str | os.PathLike[str],
+def _check_formats(target: Target) -> None:
+    check_rewrites(target)
+    check_limits(target)
+    for index, name in enumerate(target.formats):
+        if name not in BACKENDS:
+            raise Error(f"Target {target.name}: formats cannot hold {name!r}.{suggest(name, BACKENDS)}")
+        lacking = [f"{other} before it" for other in backend(name).follows if other not in target.formats[:index]]
+        lacking += [f"the field {field!r}" for field in backend(name).fields if getattr(target, field) is None]
+        if lacking:
+            raise Error(f"Target {target.name}: the {name} format needs {' and '.join(lacking)}.")
+    runs = {runtime: name for name, row in BACKENDS.items() for runtime in row.runtimes}
+    if not target.formats or (target.runtime is not None and runs.get(target.runtime) not in target.formats):
+        raise Error(
+            f"Target {target.name}: the runtime {target.runtime!r} runs none of its formats, {list(target.formats)}. "
+            f"The runtimes are {', '.join(f'{runtime} for {name}' for runtime, name in runs.items())}."
+        )
+
+
+def _refuse_untaken(target: Target, **options: object) -> None:
+    taken = {option for name in target.formats for option in backend(name).options}
+    if idle := [option for option, value in options.items() if value is not None and option not in taken]:
+        lack = "writes no C files" if idle[0] == "name" else "does not use Vela"
+        raise Error(f"Target {target.name} {lack}, so {' and '.join(idle)} would do nothing.")
+
+
+def _with_vela(
+    target: Target,
     system_config: str | None = None,
     memory_mode: str | None = None,
-    vela_config: str | os.PathLike[str] | None = None,
+    vela_config: Location | None = None,
     vela_flags: Sequence[str] | None = None,
 ) -> Target:
-    """The target, with the user's settings for Vela in place of its own."""
-    chosen = load_target(target)
+    """With the user's settings in place of its own."""
     if isinstance(vela_flags, str):
         raise Error(f"vela_flags must be a list of words, such as {vela_flags.split()!r}, not one string.")
     settings: dict[str, Any] = {
@@ -52,51 +148,22 @@ def target_with(
         "config_file": None if vela_config is None else os.fspath(vela_config),
         "flags": None if vela_flags is None else tuple(vela_flags),
     }
-    if not (settings := {name: value for name, value in settings.items() if value is not None}):
-        return chosen
-    if chosen.vela is None:
-        raise Error(
-            f"Target {chosen.name} does not use Vela, so its settings ({', '.join(settings)}) would do nothing."
-        )
-    return replace(chosen, vela=replace(chosen.vela, **settings))
+    settings = {name: value for name, value in settings.items() if value is not None}
+    return replace(target, vela=replace(target.vela, **settings)) if target.vela else target
 
 
-def arena_cache_of(target: Target) -> int | None:
-    """The bytes of SRAM that Vela is told to plan for, if it is told."""
-    found = re.search(rf"{_ARENA_FLAG}[= ](\d+)", " ".join(target.vela.flags)) if target.vela else None
-    return int(found[1]) if found else None
-
-
-def with_arena_cache(target: Target, size: int) -> Target:
-    """Vela spends all the SRAM that it is given on speed. A size that the user gave it stands."""
-    if target.vela is None or arena_cache_of(target) is not None:
-        return target
-    return replace(target, vela=replace(target.vela, flags=(*target.vela.flags, f"{_ARENA_FLAG}={size}")))
-
-
-def selection_for(
-    target: Target, precision: str, overrides: Mapping | None, group_size: int | None = None, *, lenient: bool = False
-) -> Selection:
-    """If `lenient`, a group size may be for precisions that are chosen later."""
-    size = 32 if group_size is None else group_size
-    whole_number("group_size", size, 32)
-    if size % 32:
-        raise Error(f"group_size must be a multiple of 32, not {size}.")
-    selection = Selection.parse(Precision.parse(precision, size), overrides, size)
-    for each in selection.precisions():
-        target.require(each)
-    if group_size is not None and not lenient and not any(each.group_size for each in selection.precisions()):
-        raise Error("group_size applies only to the precision '8da4w', which nothing here has.")
-    return selection
-
-
-def interface_for(selection: Selection, io: str | None, layout: str) -> str:
-    """The type of the inputs and outputs, which the selection is told of."""
-    is_dynamic = selection.default is not None and selection.default.dynamic
-    io = one_of("io", ("float" if is_dynamic else "integer") if io is None else io, ("integer", "uint8", "float"))
-    one_of("layout", layout, ("auto", "model"))
-    if is_dynamic and io != "float":
-        raise Error(f"Precision {selection.default} keeps activations in float, so io must be 'float', not {io!r}.")
-    if io == "float":
-        selection.io = None
+def _io_for(selection: Selection, io: str | None) -> str | None:
+    default = selection.default
+    if io is None:
+        return None if default is None else "float" if default.dynamic else "integer"
+    if one_of("io", io, ("integer", "uint8", "float")) != "float" and default and default.dynamic:
+        raise Error(f"Precision {default} keeps activations in float, so io must be 'float', not {io!r}.")
     return io
+
+
+def _c_name(name: str) -> str:
+    if not (isinstance(name, str) and re.fullmatch(r"[A-Za-z]\w{0,39}", name, re.ASCII)):
+        raise Error(f"name starts C symbols, so give a letter and up to 39 letters, digits or _, not {name!r:.80}.")
+    if name.lower() in _C_HEADERS or re.fullmatch("std(int|def|io|lib|bool|arg)", name.lower()):
+        raise Error(f"{name}.h would hide a standard C header. Give another name, such as {name}_model.")
+    return name

@@ -1,11 +1,11 @@
 """recipe.toml: a build's precisions, in a form that a person can edit and that compile can replay."""
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import tomlkit
 from torch import fx, nn
 
 from edgequant._errors import Error, suggest
@@ -15,8 +15,7 @@ from edgequant._targets import Precision, Target
 from edgequant._targets.files import read_toml, require_version
 from edgequant._targets.typed import typed
 
-from .options import arena_cache_of, selection_for, whole_number, with_arena_cache
-from .problem import Problem
+from .arguments import selection_for, whole_number
 
 _FORMAT_VERSION = 1
 _FLOAT = "float"
@@ -47,15 +46,15 @@ class Recipe:
     selection: Selection
     layers: Mapping[str, Precision | None]
 
-    def applied_to(self, graph: fx.Graph) -> Selection:
-        free = free_layers(graph, self.selection)
+    def applied_to(self, graph: fx.Graph, selection: Selection) -> Selection:
+        free = free_layers(graph, selection)
         for name in self.layers:
             if name not in free:
                 raise Error(
                     f"{self.path}: [layers] has {name!r}, but the model runs no operator of such a module, or an "
                     f"override selects it. Correct or remove that line.{suggest(name, free)}"
                 )
-        return Layered.over(self.selection, self.layers, "the recipe")
+        return Layered.over(selection, self.layers, "the recipe")
 
 
 def read_recipe(file: str | os.PathLike[str], target: Target) -> Recipe:
@@ -87,7 +86,7 @@ def _checked(given: _Fields, path: Path, target: Target) -> Recipe:
         whole_number("arena_cache_bytes", given.arena_cache_bytes, 1)
         if target.vela is None:
             raise Error(f"arena_cache_bytes is for Vela, which target {target.name} does not use. Remove that line.")
-        target = with_arena_cache(target, given.arena_cache_bytes)
+        target = target.with_sram(given.arena_cache_bytes)
     return Recipe(path, target, selection, {str(name): precision for name, precision in layers.items()})
 
 
@@ -111,33 +110,26 @@ def _qualified(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def write_recipe(problem: Problem) -> str:
-    selection = problem.selection
+def write_recipe(graph: fx.Graph, target: Target, selection: Selection, how: str) -> str:
+    """`how` says with what else the build was made."""
     chosen = selection.layers if isinstance(selection, Layered) else {}
-    free = free_layers(problem.captured.module.graph, selection)
     tables = {
         "overrides": {key: value for key, value in selection.overrides.items() if isinstance(key, str)},
         "types": {_qualified(key): value for key, value in selection.overrides.items() if isinstance(key, type)},
-        "layers": {name: chosen.get(name, selection.default) for name in free},
+        "layers": {name: chosen.get(name, selection.default) for name in free_layers(graph, selection)},
     }
-    numbers = {
+    fields = {
+        "format_version": _FORMAT_VERSION,
+        "precision": str(selection.default),
         "group_size": next((each.group_size for each in selection.precisions() if each.group_size), None),
-        "arena_cache_bytes": arena_cache_of(problem.target),
+        "arena_cache_bytes": target.vela and target.vela.arena_cache_bytes,
     }
-    lines = [
-        f"# The precisions of a build for {_quoted(problem.target.name)}, at effort {problem.effort}, "
-        f"seed {problem.seed}.",
-        "# Replay them with eq.compile(..., recipe=PATH), or with edgequant compile --recipe PATH.",
-        f"format_version = {_FORMAT_VERSION}",
-        f'precision = "{selection.default}"',
-        *(f"{name} = {number}" for name, number in numbers.items() if number),
-    ]
-    for name, table in tables.items():
-        if table:
-            lines += ["", f"# {_TABLES[name]}", f"[{name}]"]
-            lines += [f'{_quoted(key)} = "{precision or _FLOAT}"' for key, precision in table.items()]
-    return "\n".join(lines) + "\n"
-
-
-def _quoted(text: str) -> str:
-    return '"' + re.sub(r'["\\\x00-\x1f\x7f]', lambda found: f"\\u{ord(found[0]):04x}", text) + '"'
+    document = tomlkit.document()
+    document.add(tomlkit.comment(f"The precisions of a build for {target.name!a}, {how}."))
+    document.add(tomlkit.comment("Replay them with eq.compile(..., recipe=PATH), or edgequant compile --recipe PATH."))
+    document.update({name: value for name, value in fields.items() if value})
+    for name, entries in tables.items():
+        if entries:
+            document[name] = tomlkit.table().comment(_TABLES[name])
+            document[name].update({key: str(precision or _FLOAT) for key, precision in entries.items()})
+    return document.as_string()

@@ -6,15 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from edgequant._ops import is_float, size_of
-from edgequant._pipeline.budget import costs_of
 from edgequant._pipeline.diagnosis import stored_bytes
-from edgequant._pipeline.observations import Fit
-from edgequant._report import Report
+from edgequant._pipeline.flow import Solution
 
 from .allocation import CYCLES, FLASH, SRAM, Allocation
 from .space import Space
 
-Prober = Callable[[Allocation], tuple[Fit, Report]]
+Prober = Callable[[Allocation], Solution]
 _BETWEEN = (4, 5)  # The weight bits that are probed besides the two ends. Formats that pack weights start at 4.
 _LEAST_SAVING = 0.05  # Of what the bits would save if packed. Any less is chance, such as two tensors made equal.
 
@@ -27,9 +25,10 @@ class Probe:
     totals: np.ndarray
 
     @classmethod
-    def of(cls, space: Space, fitted: Fit, report: Report) -> "Probe":
+    def of(cls, space: Space, solution: Solution) -> "Probe":
+        fitted, draft = solution.fitted, solution.candidate.draft
         index = {layer: number for number, layer in enumerate(space.layers)}
-        each, totals, largest = np.zeros((3, len(index))), np.array(costs_of(report), float), 1.0
+        each, totals, largest = np.zeros((3, len(index))), solution.candidate.costs, 1.0
         for step in fitted.plan:
             if not (step.call and step.precision):
                 continue
@@ -41,11 +40,11 @@ class Probe:
             each[SRAM, layer] = max(each[SRAM, layer], size)
             if weight := fitted.parameters.weights.get(step.node):
                 packed = weight.values.numel() * step.precision.weight_bits / 8
-                each[FLASH, layer] += (stored_bytes(weight, step, compressed=True) if report.npu else packed) / 1024
+                each[FLASH, layer] += (stored_bytes(weight, step, compressed=True) if draft.npu else packed) / 1024
         each[SRAM] *= totals[SRAM] / largest
-        if report.layer_costs:
+        if draft.layer_costs:
             each[CYCLES:] = 0
-            for cost in (cost for cost in report.layer_costs if cost.module in index):
+            for cost in (cost for cost in draft.layer_costs if cost.module in index):
                 each[CYCLES:, index[cost.module]] = cost.cycles, cost.sram_bytes / 1024
         return cls(each, totals)
 
@@ -55,7 +54,7 @@ def narrow_costs(space: Space, plain: Probe, prober: Prober) -> np.ndarray:
     bits, count = [level.weight_bits for level in space.levels], len(space.layers)
     known = {bits[-1]: plain.each}
     for level in (n for n, width in enumerate(bits[:-1]) if n == 0 or width in _BETWEEN) if space.weighted else ():
-        probe = Probe.of(space, *prober(Allocation((level,) * count, (False,) * count)))
+        probe = Probe.of(space, prober(Allocation((level,) * count, (False,) * count)))
         savings = plain.each[FLASH] - probe.each[FLASH]
         real = (plain.totals[FLASH] - probe.totals[FLASH]) / max(savings.sum(), 1e-9)
         if real < _LEAST_SAVING and level == 0 and not plain.totals[CYCLES]:

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgequant._build.build import with_report
+from edgequant._backends.table import BACKENDS, backend
 from edgequant._errors import Error
-from edgequant._pipeline.budget import COSTS, Budget, costs_of
-from edgequant._pipeline.flow import Solution, solve
-from edgequant._pipeline.observations import Fit, Observed
-from edgequant._pipeline.problem import Problem
+from edgequant._pipeline.budget import COSTS
+from edgequant._pipeline.flow import Problem, Solution, solve
+from edgequant._pipeline.results import precision_of
 from edgequant._progress import step
-from edgequant._report import Report
 from edgequant._report.text import counted
+from edgequant._targets import Target
 
 from .allocation import SRAM, Allocation, Menu, ladder, most_accurate
 from .costs import Probe, narrow_costs, other_costs, wide_costs
@@ -25,60 +24,62 @@ _SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly 
 _WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
 
 
-def search(problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None) -> Solution:
+def search(problem: Problem, baseline: float | None) -> Solution:
     """`baseline` is the float model's metric."""
-    # Candidates skip the formats that come after Vela's, which change no figure.
-    formats = problem.target.formats
-    lean = replace(problem.target, formats=formats[: formats.index("vela") + 1] if "vela" in formats else formats)
-    state = _Search(replace(problem, target=lean), observed, budget, group_size, baseline)
+    options, state = problem.options, _Search(problem, baseline)
     most = _TRIALS_FOR_FLOORS if state.has_floor else _TRIALS_FOR_COSTS
-    best = state.run("default" if problem.effort == "best" else problem.effort, most)
-    if problem.effort == "best":
+    best = state.run("fast" if options.effort == "fast" else "default", most)
+    if options.effort == "best":
         learned = state.run("best", _TRIALS_AT_BEST, first=best.choice)
         best = min(learned, best, key=lambda trial: trial.shortfall)
         if best is not learned:
             state.notes.append("No build at effort 'best' met the budget, so this one has the default effort.")
-    report = best.solution.build.report
     if best.shortfall:
         advice = "Loosen the budget, or use a smaller model"
         if best.fits:
-            advice = "Loosen the budget" + ", or raise the effort" * (problem.effort != "best")
-        advice += ", or remove overrides, which the search keeps" * bool(problem.selection.overrides)
+            advice = "Loosen the budget" + ", or raise the effort" * (options.effort != "best")
+        advice += ", or remove overrides, which the search keeps" * bool(options.selection.overrides)
         raise Error(
-            f"The budget cannot be met on {problem.target.name}. The closest result ({report.precision}, SQNR "
-            f"{best.sqnr_db:.1f} dB) has {'; '.join(map(str, best.goals))}. {' '.join([*state.notes, advice])}."
+            f"The budget cannot be met on {options.target.name}. The closest result ({precision_of(best.solution)}, "
+            f"SQNR {best.sqnr_db:.1f} dB) has {'; '.join(map(str, best.goals))}. {' '.join([*state.notes, advice])}."
         )
-    solution = best.solution
-    if lean != problem.target:
-        solution = solve(replace(solution.problem, target=problem.target), observed, solution.fitted)
-        assert costs_of(solution.build.report) == costs_of(report), "the same fit gives the same file"
-        report = solution.build.report
-    notes = (*report.notes, *state.notes, f"The search built {counted(state.builds, 'candidate')}.")
-    warnings = report.warnings
-    if budget.cycles and report.npu and report.npu.cpu_operators:
-        warnings += ("The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted.",)
-    report = replace(report, goals=best.goals, notes=notes, warnings=warnings)
-    return replace(solution, build=with_report(solution.build, report))
+    best.solution.candidate.write()
+    draft = best.solution.candidate.draft
+    draft.notes += [*state.notes, f"The search built {counted(state.builds, 'candidate')}."]
+    if state.budget.cycles and draft.npu and draft.npu.cpu_operators:
+        draft.warnings.append(
+            "The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted."
+        )
+    return replace(best.solution, goals=best.goals)
 
 
-def _on_cpu(report: Report) -> set[str]:
-    return {entry.module for entry in report.placement if entry.place.lower() != "npu"}
+def _telling_formats(target: Target) -> tuple[str, ...]:
+    """Candidates skip the formats after the last that measures a cost or that the runtime runs."""
+    tells = [backend(name).costs(target) or target.runtime in BACKENDS[name].runtimes for name in target.formats]
+    return target.formats[: max((index + 1 for index, does in enumerate(tells) if does), default=None)]
+
+
+def _on_cpu(solution: Solution) -> set[str]:
+    return {entry.module for entry in solution.candidate.draft.placement if entry.place != "npu"}
 
 
 class _Search:
-    def __init__(
-        self, problem: Problem, observed: Observed, budget: Budget, group_size: int, baseline: float | None
-    ) -> None:
-        self.problem, self.observed, self.budget, self.baseline = problem, observed, budget, baseline
+    def __init__(self, problem: Problem, baseline: float | None) -> None:
+        budget = problem.options.budget
+        assert budget
+        if budget.min_sqnr_db is not None and problem.observed.evidence is None:
+            raise Error("min_sqnr_db is judged on held-out samples, and one sample leaves none. Pass about a hundred.")
+        self.problem, self.budget, self.baseline = problem, budget, baseline
+        self.formats = _telling_formats(problem.options.target)
         self.has_floor = budget.min_sqnr_db is not None or baseline is not None
         self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
         self.correction, self.overshoots, self.most_sram = np.ones(3), np.zeros(3), self.limits[SRAM]
-        self.judge = Judge(problem, observed, budget, baseline)
+        self.judge = Judge(problem, budget, baseline)
         self.trials: list[Trial] = []
         self.notes: list[str] = []
         self.builds = 0
         with step("Measuring each layer's costs"):
-            self._survey(group_size)
+            self._survey()
 
     def run(self, effort: str, most: int, first: Allocation | None = None) -> Trial:
         """The best build that meets the budget, or else the closest."""
@@ -95,36 +96,35 @@ class _Search:
             return min(self.trials, key=lambda trial: trial.shortfall)
         return min(passed, key=lambda trial: (self.has_floor * self.menu.price(trial.choice), -trial.sqnr_db))
 
-    def _survey(self, group_size: int) -> None:
+    def _survey(self) -> None:
         """Make the space of choices and the menu, from builds with no recovery."""
-        problem = self.problem
-        base = self._quick(problem)
-        graph, plan, report = base.fitted.module.graph, base.fitted.plan, base.build.report
+        options, base = self.problem.options, self._quick(self.problem)
+        graph, plan = base.fitted.module.graph, base.fitted.plan
         self.space = Space.of(
-            graph, plan, problem.target, problem.selection, group_size, keep_ports=problem.io == "uint8"
+            graph, plan, options.target, options.selection, options.group_size, keep_ports=options.io == "uint8"
         )
-        self.on_cpu = _on_cpu(report)
-        plain, count = Probe.of(self.space, base.fitted, report), len(self.space.layers)
+        self.on_cpu = _on_cpu(base)
+        plain, count = Probe.of(self.space, base), len(self.space.layers)
         top = (len(self.space.levels) - 1,) * count
         narrow = wide = narrow_costs(self.space, plain, self._probe)
         if self.space.tensors:
             try:
-                fitted, report = self._probe(Allocation(top, tuple(self.space.needs.any(0).tolist())))
-                wide = wide_costs(narrow, plain, Probe.of(self.space, fitted, report))
+                widest = self._probe(Allocation(top, tuple(self.space.needs.any(0).tolist())))
+                wide = wide_costs(narrow, plain, Probe.of(self.space, widest))
                 # On the CPU an operator counts no cycles, which would pass for a saving.
-                self.space = self.space.keeping_narrow(_on_cpu(report) - self.on_cpu)
+                self.space = self.space.keeping_narrow(_on_cpu(widest) - self.on_cpu)
             except Error as error:
                 self._keep_narrow(str(error))
-        found = replace(base, observed=self.observed).sensitivity()
+        found = replace(base, problem=self.problem).sensitivity()
         weights, tensors, other = self.space.errors(found, Allocation(top, (False,) * count))
         self.menu = Menu(np.stack([narrow, wide], 2), other_costs(plain), weights, tensors, self.space.needs, other)
 
     def _quick(self, problem: Problem) -> Solution:
-        return solve(replace(problem, effort="fast"), replace(self.observed, runs=self.observed.runs[:1]))
+        one_run = replace(problem.observed, runs=problem.observed.runs[:1])
+        return solve(replace(problem.but(effort="fast"), observed=one_run), self.formats)
 
-    def _probe(self, choice: Allocation) -> tuple[Fit, Report]:
-        solution = self._quick(replace(self.problem, selection=self.space.selected(choice)))
-        return solution.fitted, solution.build.report
+    def _probe(self, choice: Allocation) -> Solution:
+        return self._quick(self.problem.but(selection=self.space.selected(choice)))
 
     def _keep_narrow(self, cause: str) -> None:
         self.space = self.space.keeping_narrow(self.space.layers)
@@ -134,9 +134,8 @@ class _Search:
         self.builds += 1
         try:
             with step(f"Building candidate {self.builds} for the budget"):
-                problem = replace(self.problem, selection=self.space.selected(choice), effort=effort)
-                solution = solve(problem, self.observed)
-            if moved := _on_cpu(solution.build.report) - self.on_cpu if any(choice.wide) else None:
+                solution = solve(self.problem.but(selection=self.space.selected(choice), effort=effort), self.formats)
+            if moved := _on_cpu(solution) - self.on_cpu if any(choice.wide) else None:
                 raise Error(f"they would move {min(moved)!r} to the CPU")
         except Error as error:
             if not any(choice.wide):
@@ -145,7 +144,7 @@ class _Search:
             self._try(replace(choice, wide=self.menu.plain.wide), effort)
             return
         self.trials.append(self.judge.trial(choice, solution))
-        self._correct_costs(choice, np.array(costs_of(solution.build.report)))
+        self._correct_costs(choice, solution.candidate.costs)
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
             weights, tensors, other = self.space.errors(solution.sensitivity(), choice)
             narrow = (self.menu.needs & ~np.array(choice.wide, bool)).any(1)

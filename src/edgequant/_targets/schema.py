@@ -1,7 +1,8 @@
 """The fields of a target file. docs/targets.md describes them for users."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from edgequant._errors import Error
 
@@ -16,6 +17,12 @@ class Vela:
     config_file: str | None = None
     flags: tuple[str, ...] = ()
     takes_bool: bool = True  # Whether Vela compiles a file with a boolean input or output for this NPU.
+
+    @property
+    def arena_cache_bytes(self) -> int | None:
+        """The SRAM that Vela is told to plan for, if it is told."""
+        found = re.search(r"--arena-cache-size[= ](\d+)", " ".join(self.flags))
+        return int(found[1]) if found else None
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,12 @@ class Target:
     def require(self, precision: Precision) -> None:
         if str(precision) not in self.precisions:
             raise Error(f"Target {self.name} does not run {precision}. It runs {', '.join(self.precisions)}.")
+
+    def with_sram(self, size: int) -> "Target":
+        """Vela spends all the SRAM that it is given on speed. A size that the user gave it stands."""
+        if self.vela is None or self.vela.arena_cache_bytes is not None:
+            return self
+        return replace(self, vela=replace(self.vela, flags=(*self.vela.flags, f"--arena-cache-size={size}")))
 
     def has_kernel(self, operator: str, dtype: str) -> bool:
         return operator not in self.lacks and f"{operator}:{dtype}" not in self.lacks

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from edgequant._backends.runtimes import Runner
+from edgequant._build.calls import Runner
 from edgequant._capture import run_stacked
 from edgequant._errors import Error
 from edgequant._ir import Graph, Node, Tensor

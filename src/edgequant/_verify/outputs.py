@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from edgequant._backends.runtimes import Runner
+from edgequant._build.calls import Runner
 from edgequant._build.manifest import PortSpec
 from edgequant._capture import run_stacked
 from edgequant._errors import Error

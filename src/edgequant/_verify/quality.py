@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgequant._backends.runtimes import Runner
+from edgequant._build.calls import Runner
 from edgequant._build.manifest import PortSpec
 from edgequant._ir import Port
 from edgequant._report.report import OutputQuality, SliceQuality

@@ -14,9 +14,11 @@ from torch import fx
 
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
-from edgequant._ops import is_float, read, size_of
+from edgequant._ops import is_float, read
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
+
+from .work import work_of
 
 Values = dict[fx.Node, Any]
 # Enough runs for a steady estimate, as far as so many multiplications go. One value costs as much as several.
@@ -60,15 +62,7 @@ def estimate(
 
 
 def affordable_runs(graph: fx.Graph) -> int:
-    work = 1
-    for node in graph.nodes:
-        if is_float(node) and node.op != "get_attr":
-            call, each = read(node), _WORK_A_VALUE
-            if call and call.weight and call.roles:
-                weight = call.weight.meta["val"]
-                each += weight.numel() // weight.shape[call.roles.channel_axis]
-            work += size_of(node) * each
-    return min(max(int(_WORK / work), 1), _MOST_RUNS)
+    return min(max(int(_WORK / work_of(graph, _WORK_A_VALUE)), 1), _MOST_RUNS)
 
 
 @torch.enable_grad()

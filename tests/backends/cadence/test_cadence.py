@@ -9,8 +9,7 @@ from models import Net, small_cnn, trained, uniform
 from torch import nn
 
 import edgequant as eq
-from edgequant._backends.cadence import fusion as cadence
-from edgequant._backends.cadence import kernels as cadence_kernels
+from edgequant._backends.cadence import fusion as cadence, kernels as cadence_kernels
 
 serialization = pytest.importorskip("executorch.exir._serialize._program")
 

@@ -19,7 +19,7 @@ from edgequant._backends.ethos_u import program as ethos_u_pte
 from edgequant._backends.ethos_u.payload import EthosUPayload
 from edgequant._backends.ethos_u.vela import compile_with_vela
 from edgequant._backends.executorch import cpu_kernels, staged
-from edgequant._backends.runtimes import open_executorch
+from edgequant._backends.executorch.runtime import open_executorch
 from edgequant._backends.tosa import backend as tosa
 from edgequant._build.build import manifest_of
 from edgequant._lower.placement import Stage

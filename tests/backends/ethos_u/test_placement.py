@@ -5,9 +5,9 @@ import npu_limits as n
 import pytest
 
 import edgequant as eq
-from edgequant._backends import tflite
 from edgequant._backends.ethos_u.backend import refusals
 from edgequant._backends.ethos_u.vela import compile_with_vela
+from edgequant._backends.tflite.writer import write
 from edgequant._ir import Graph, Port, validate
 from edgequant._lower.placement import check_limits, limits_table, operator_name, partition, why_on_cpu
 from edgequant._lower.placement.measures import MEASURES
@@ -23,7 +23,7 @@ def cases():
 
 @pytest.mark.parametrize("name", ETHOS_U)
 def test_the_prediction_is_what_vela_does(cases, name):
-    target, source = load_target(name), tflite.write(cases)
+    target, source = load_target(name), write(cases)
     refused = refusals(cases, source, compile_with_vela(source, ".tflite", **asdict(target.vela)))
     wrong = [
         (node, refused.get(node), reason)

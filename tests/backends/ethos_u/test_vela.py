@@ -6,7 +6,7 @@ from tosa_graphs import RELU, U55, U85, Net, conv_as_tflite, spec
 
 import edgequant as eq
 from edgequant._backends.ethos_u.vela import compile_with_vela
-from edgequant._backends.tosa import write
+from edgequant._backends.tosa.writer import write
 
 SPEC = spec("TOSA-1.0+INT+int16+int4+u55")
 

@@ -13,7 +13,7 @@ from torch import nn
 
 import edgequant as eq
 from edgequant._backends.neutron import converter as neutron
-from edgequant._backends.runtimes import open_litert
+from edgequant._backends.tflite.runtimes import open_litert
 
 
 def compiled(model, *shapes, **options):

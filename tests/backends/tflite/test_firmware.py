@@ -10,8 +10,8 @@ import torch
 from ai_edge_litert import schema_py_generated as schema
 
 import edgequant as eq
-from edgequant._backends.runtimes import open_runtime
 from edgequant._backends.tflite import firmware
+from edgequant._backends.tflite.runtimes import MicroRuntime
 from edgequant._build.manifest import PortSpec
 
 needs_gcc = pytest.mark.skipif(not (shutil.which("gcc") and shutil.which("g++")), reason="needs gcc and g++")
@@ -119,7 +119,7 @@ def test_a_real_builds_c_agrees_with_its_manifest_and_its_runtime(tmp_path):
     assert [about_input, about_output] == [described(PortSpec(**p)) for p in manifest["inputs"] + manifest["outputs"]]
     assert (misalignment, arena) == (0, build.report.arena_bytes)
     array = np.frombuffer(bytes.fromhex(given), np.int8).reshape(manifest["inputs"][0]["shape"])
-    assert open_runtime("micro", build.files, 1)([array])[0].tobytes().hex() == expected
+    assert MicroRuntime(build.files["tflite"], 1)([array])[0].tobytes().hex() == expected
 
 
 @needs_gcc
@@ -146,3 +146,29 @@ def test_the_header_says_what_is_missing(tmp_path):
 def test_every_resolver_method_belongs_to_an_operator():
     builtins = {re.sub("_", "", name).lower() for name in vars(schema.BuiltinOperator)}
     assert set(firmware._ADD_METHODS) - builtins == {"ethosu"}
+
+
+@needs_gcc
+def test_two_named_builds_link_into_one_program(tmp_path):
+    sizes = []
+    for name, width in (("kws", 3), ("Wake_2", 5)):
+        build = eq.compile(torch.nn.Linear(width, 2), torch.randn(16, width), effort="fast", name=name)
+        build.save(tmp_path / name)
+        sizes += [str(len(build.files["tflite"])), str(width)]
+    (tmp_path / "main.c").write_text("""
+        #include <stdio.h>
+        #include "kws/kws.h"
+        #include "Wake_2/Wake_2.h"
+        int main(void) {
+          printf("%d %d ", (int)sizeof kws_data, (int)sizeof kws_test_input_0);
+          printf("%d %d", WAKE_2_DATA_BYTES, WAKE_2_INPUT_0_BYTES);
+          return kws_data[4] != Wake_2_data[4];
+        }""")
+    subprocess.run(["gcc", "-Wall", "-Werror", *tmp_path.rglob("*.c"), "-o", tmp_path / "main"], check=True)
+    assert subprocess.run([tmp_path / "main"], capture_output=True, text=True, check=True).stdout.split() == sizes
+
+
+@pytest.mark.parametrize("name", ["", "2nd", "a b", "x;", "größe", "../up", "stdint", "time", 3])
+def test_a_name_that_c_cannot_take(name):
+    with pytest.raises(eq.Error, match=r"name|header"):
+        eq.compile(torch.nn.Linear(2, 2), torch.randn(4, 2), name=name)

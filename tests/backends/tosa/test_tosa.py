@@ -7,11 +7,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 import tosa_reference_model as reference
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from tosa_graphs import RELU, Net, qparams, spec
 
-from edgequant._backends.tosa import write
+from edgequant._backends.tosa.writer import write
 from edgequant._ir.kinds import KINDS
 from edgequant._numerics import QParams
 

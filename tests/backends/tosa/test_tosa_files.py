@@ -11,8 +11,8 @@ from tosa_serializer import DType, TosaSerializer
 
 import edgequant as eq
 from edgequant._backends import child
-from edgequant._backends.runtimes import open_tosa
-from edgequant._backends.tosa import write
+from edgequant._backends.tosa.runtime import open_tosa
+from edgequant._backends.tosa.writer import write
 
 INT = spec("TOSA-1.0+INT")
 

@@ -1,23 +1,24 @@
 """An ExecuTorch program of Cadence's operators. No host can run it, so their arithmetic is evaluated instead."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import fx
 
 from edgequant._backends.executorch.clusters import editable
-from edgequant._backends.executorch.direct import FILE, add_program, affordable_runs, interface_of
+from edgequant._backends.executorch.direct import FILE, add_program, interface_of
 from edgequant._backends.executorch.embeddings import look_up_integers
-from edgequant._backends.executorch.interface import Interface
 from edgequant._backends.executorch.program import module_of, write
 from edgequant._backends.job import Draft, Job
+from edgequant._backends.protocol import Backend, Host
 from edgequant._capture import run_stacked
 from edgequant._errors import Error
 from edgequant._progress import step
 from edgequant._report.report import Check
+from edgequant._targets import Target
 from edgequant._verify.outputs import ADVICE, as_given
-from edgequant._verify.quality import Run, encoded, measure
+from edgequant._verify.quality import Run, encoded
 
 from .fusion import convert_with_own_kernels, fuse
 from .kernels import Evaluator
@@ -29,27 +30,30 @@ _NOT_RUN = (
 )
 
 
-def add(job: Job, draft: Draft) -> None:
-    with step("Writing the ExecuTorch program"):
-        module = editable(job.simulation)
-        look_up_integers(module.graph)
-        in_float = fuse(module.graph)
-        interface = interface_of(job, module.graph)
-        convert_with_own_kernels(module.graph)
-        program = write(module, interface)
-    add_program(draft, program, interface, in_float)
+class Cadence(Backend[Evaluator]):
+    def needs(self, target: Target) -> Mapping[str, str]:
+        return {"executorch": "executorch"}
 
-    with step(f"Verifying in {_MODEL}"):
-        kernels, runs = Evaluator(module), affordable_runs(job, 2e9, 2)
-        check = _check_operators(job.simulation, kernels, interface, runs[:4])
-        outputs = measure(kernels, interface.inputs, interface.outputs, runs)
-    draft.extend(checks=[check], notes=[_NOT_RUN])
-    draft.update(outputs=outputs, measured_on=f"on {len(runs)} {job.runs_are}")
+    def emit(self, job: Job, draft: Draft) -> Evaluator:
+        with step("Writing the ExecuTorch program"):
+            module = editable(job.simulation)
+            look_up_integers(module.graph)
+            in_float = fuse(module.graph)
+            interface = interface_of(job, module.graph)
+            convert_with_own_kernels(module.graph)
+            program = write(module, interface)
+        add_program(draft, program, interface, in_float)
+        return Evaluator(module)
+
+    def verify(self, job: Job, draft: Draft, kernels: Evaluator) -> Host:
+        runs = job.affordable_runs(2e9, 2)
+        with step(f"Verifying in {_MODEL}"):
+            draft.checks.append(_check_operators(job.simulation, kernels, draft, runs[:4]))
+        draft.notes.append(_NOT_RUN)
+        return Host(kernels, None, runs)
 
 
-def _check_operators(
-    simulation: fx.GraphModule, kernels: Evaluator, interface: Interface, runs: Sequence[Run]
-) -> Check:
+def _check_operators(simulation: fx.GraphModule, kernels: Evaluator, draft: Draft, runs: Sequence[Run]) -> Check:
     """The simulation goes on with the kernels' value of each tensor, so each operator is judged on the same inputs."""
     worst = 0
 
@@ -68,11 +72,11 @@ def _check_operators(
         return got[None]
 
     for run in runs:
-        results = kernels(encoded(interface.inputs, run))
-        simulated = run_stacked(simulation, [torch.from_numpy(x)[None] for x in as_given(interface.inputs, run)], visit)
-        for port, got, (expected,) in zip(interface.outputs, results, simulated, strict=True):
+        results = kernels(encoded(draft.inputs, run))
+        simulated = run_stacked(simulation, [torch.from_numpy(x)[None] for x in as_given(draft.inputs, run)], visit)
+        for port, got, (expected,) in zip(draft.outputs, results, simulated, strict=True):
             if port.scale:
                 compare(f"the output {port.name!r}", got, port.encode(expected.numpy()))
             elif not np.allclose(got, expected, 1e-3, 1e-5, equal_nan=True):
                 raise Error(f"{FILE} in {_MODEL} disagrees with the simulation at the output {port.name!r}. {ADVICE}")
-    return Check(FILE, _MODEL, max(len(kernels.values), len(interface.outputs)), worst)
+    return Check(FILE, _MODEL, max(len(kernels.values), len(draft.outputs)), worst)

@@ -1,45 +1,54 @@
 """Vela's compilation of the TFLite file for an Ethos-U, and its estimates."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 
-from edgequant._backends import tflite
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.npu import placements, predict
-from edgequant._errors import Error
+from edgequant._backends.protocol import Backend
+from edgequant._backends.tflite.legalize import legalize
 from edgequant._ir import Graph, Node
 from edgequant._report import CpuOperator, LayerCost, Npu
+from edgequant._targets import Target
 
 from .vela import Layer, VelaResult, compile_with_vela, result_names
 
 
-def add(job: Job, draft: Draft) -> None:
-    settings = job.target.vela
-    if settings is None or "tflite" not in draft.files:
-        raise Error(f"Target {job.target.name}: the vela format needs a [vela] table, and tflite before it in formats.")
-    graph, source = tflite.legalize(job.graph, job.target), draft.files["tflite"][1]
-    result = compile_with_vela(source, ".tflite", **asdict(settings))
-    draft.add_file("vela", "model_vela.tflite", result.data)
+class EthosU(Backend[None]):
+    follows, fields = ("tflite",), ("vela",)
+    options = ("system_config", "memory_mode", "vela_config", "vela_flags")
 
-    # Vela has the last word on the place, and the target's limits give the reason with its numbers.
-    predicted = predict(graph, job.target) if job.target.npu else {}
-    nodes, refused = nodes_by_name(graph, source), refusals(graph, source, result)
-    on_cpu = {node: predicted.get(node, reason) for node, reason in refused.items()}
-    listed = tuple(
-        CpuOperator(
-            operator, (node.origin.module or str(node.origin)) if node else output, on_cpu[node] if node else why
+    def needs(self, target: Target) -> Mapping[str, str]:
+        return {"ethosu": "arm"}
+
+    def costs(self, target: Target) -> Collection[str]:
+        return "flash_kib", "cycles", "sram_kib"
+
+    def emit(self, job: Job, draft: Draft) -> None:
+        settings, graph, source = job.target.vela, job.derived(legalize), draft.files["tflite"][1]
+        assert settings
+        result = compile_with_vela(source, ".tflite", **asdict(settings))
+        draft.add_file("vela", "model_vela.tflite", result.data)
+        draft.costs |= {name: getattr(result, name) for name in self.costs(job.target)}
+
+        # Vela has the last word on the place, and the target's limits give the reason with its numbers.
+        nodes, predicted = nodes_by_name(graph, source), predict(graph, job.target)
+        on_cpu = {node: predicted.get(node, reason) for node, reason in refusals(graph, source, result).items()}
+        listed = tuple(
+            CpuOperator(
+                operator, (node.origin.module or str(node.origin)) if node else output, on_cpu[node] if node else why
+            )
+            for operator, output, why in result.cpu_operators
+            for node in [nodes.get(output)]
         )
-        for operator, output, why in result.cpu_operators
-        for node in [nodes.get(output)]
-    )
-    costs = result.inference_seconds * 1000, result.sram_kib, result.flash_kib
-    system = settings.accelerator, settings.system_config, settings.memory_mode
-    draft.update(
-        npu=Npu(*system, result.cycles, *costs, result.npu_operators, listed),
-        placement=placements(graph, on_cpu),
-        layer_costs=_layer_costs(nodes, result.layers),
-    )
-    draft.extend(notes=["model_vela.tflite runs only on the NPU, so it was not run; model.tflite, its source, was."])
+        costs = result.inference_seconds * 1000, result.sram_kib, result.flash_kib
+        system = settings.accelerator, settings.system_config, settings.memory_mode
+        draft.npu = Npu(*system, result.cycles, *costs, result.npu_operators, listed)
+        draft.placement, draft.layer_costs = placements(graph, on_cpu), _layer_costs(nodes, result.layers)
+
+    def verify(self, job: Job, draft: Draft, emitted: None) -> None:
+        draft.notes.append("model_vela.tflite runs only on the NPU, so it was not run; model.tflite, its source, was.")
 
 
 def nodes_by_name(graph: Graph, source: bytes) -> dict[str, Node]:

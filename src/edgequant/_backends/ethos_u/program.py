@@ -4,13 +4,16 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import NamedTuple
 
-from edgequant._backends import tflite
 from edgequant._backends.job import Draft, Job
-from edgequant._backends.npu import PTE, add_pte, can_write_pte
-from edgequant._backends.tosa import backend as tosa_backend
+from edgequant._backends.npu import PTE, add_pte, can_write_pte, verify_pte
+from edgequant._backends.protocol import Backend
+from edgequant._backends.tflite.legalize import legalize
+from edgequant._backends.tflite.writer import write
+from edgequant._backends.tosa import backend as tosa
 from edgequant._errors import Error
 from edgequant._ir import Graph, Node
 from edgequant._lower.placement import Stage, partition
+from edgequant._report.text import counted
 from edgequant._targets import Vela
 
 from .backend import refusals
@@ -24,29 +27,34 @@ class _Stream(NamedTuple):
     source: str = "TFLite"
 
 
-def add(job: Job, draft: Draft) -> None:
-    settings, npu = job.target.vela, draft.report.npu
-    if settings is None or npu is None:
-        raise Error(f"Target {job.target.name}: the ethos_u_pte format needs vela before it in formats.")
-    if not can_write_pte(draft):
-        return
-    graph = tflite.legalize(job.graph, job.target)
-    whole = partition(graph, ())
-    streams = []
-    if [stage.on_npu for stage in whole] == [True]:
-        if payload := _payload(draft.files["vela"][1], whole[0].graph):
-            streams.append(_Stream(payload, npu.cycles))
-        # The two routes are seldom far apart, so TOSA is tried only where that is cheap, or TFLite falls short.
-        is_verified = any(check.file == tosa_backend.FILE for check in draft.report.checks)
-        if not streams or (is_verified and draft.report.effort != "fast"):
-            streams += _from_tosa(job, whole[0], settings)
-    if streams:
-        stages, streams = whole, [min(streams, key=lambda stream: stream.cycles)]
-    else:
-        places = zip(graph.nodes, draft.report.placement, strict=True)
-        stages, streams = _in_stages(graph, {node for node, entry in places if entry.place == "cpu"}, settings)
-    draft.extend(notes=[_summary(stages, streams)])
-    add_pte(job, draft, graph, stages, BACKEND_ID, [stream.payload.pack() for stream in streams])
+class EthosUProgram(Backend[list[Stage]]):
+    follows = ("vela",)
+
+    def emit(self, job: Job, draft: Draft) -> list[Stage]:
+        if not can_write_pte(draft):
+            return []
+        settings, graph = job.target.vela, job.derived(legalize)
+        assert settings
+        stages, streams = partition(graph, ()), []
+        if [stage.on_npu for stage in stages] == [True]:
+            if payload := _payload(draft.files["vela"][1], stages[0].graph):
+                streams.append(_Stream(payload, round(draft.costs["cycles"])))
+            # The two routes are seldom far apart, so TOSA is tried only where that is cheap, or TFLite falls short.
+            is_verified = any(check.file == tosa.FILE for check in draft.checks)
+            if not streams or (is_verified and job.effort != "fast"):
+                streams += _from_tosa(job, stages[0], settings)
+        if streams:
+            streams = [min(streams, key=lambda stream: stream.cycles)]
+        else:
+            places = zip(graph.nodes, draft.placement, strict=True)
+            stages, streams = _in_stages(graph, {node for node, entry in places if entry.place == "cpu"}, settings)
+        draft.notes.append(_summary(stages, streams))
+        add_pte(job, draft, stages, BACKEND_ID, [stream.payload.pack() for stream in streams])
+        return stages
+
+    def verify(self, job: Job, draft: Draft, stages: list[Stage]) -> None:
+        if "pte" in draft.files:
+            verify_pte(job, draft, stages, BACKEND_ID)
 
 
 def _payload(compiled: bytes, graph: Graph) -> EthosUPayload | None:
@@ -63,13 +71,10 @@ def _checked(payload: EthosUPayload, graph: Graph) -> EthosUPayload:
 
 def _from_tosa(job: Job, whole: Stage, settings: Vela) -> list[_Stream]:
     """TOSA has a table for any function, which TFLite has not; but Vela takes all of a TOSA file or none of it."""
-    from edgequant._backends import tosa
-    from edgequant._targets.tosa_spec import TosaSpecification
-
     if job.target.tosa:
         with suppress(Error):
             graph = Graph(whole.graph.inputs, job.graph.outputs, job.graph.nodes)
-            source = tosa.write(graph, TosaSpecification.create_from_string(job.target.tosa))
+            source = tosa.write(graph, tosa.specification(job.target))
             result = compile_with_vela(source, ".tosa", **asdict(settings), raw=True)
             return [_Stream(_checked(EthosUPayload.from_vela(result.data), graph), result.cycles, "TOSA")]
     return []
@@ -84,7 +89,7 @@ def _in_stages(graph: Graph, on_cpu: set[Node], settings: Vela) -> tuple[list[St
         if all(part.nodes in streams for part in parts):
             return stages, [streams[part.nodes] for part in parts]
         for part in (part for part in parts if part.nodes not in streams):
-            source = tflite.write(part)
+            source = write(part)
             result = compile_with_vela(source, ".tflite", **asdict(settings))
             if payload := _payload(result.data, part):
                 streams[part.nodes] = _Stream(payload, result.cycles)
@@ -94,14 +99,10 @@ def _in_stages(graph: Graph, on_cpu: set[Node], settings: Vela) -> tuple[list[St
 
 def _summary(stages: list[Stage], streams: list[_Stream]) -> str:
     on_cpu = [node for stage in stages if not stage.on_npu for node in stage.graph.nodes]
-    held = f"{PTE} has {_count(len(streams), 'delegate')} and {_count(len(on_cpu), 'operator')} on the CPU"
+    held = f"{PTE} has {counted(len(streams), 'delegate')} and {counted(len(on_cpu), 'operator')} on the CPU"
     if not streams:
         return f"{held}."
     cycles, scratch = sum(s.cycles for s in streams), max(s.payload.scratch_bytes for s in streams)
     return (
         f"{held}. Compiled from {streams[0].source}: an estimated {cycles:,} cycles, in {scratch:,} bytes of scratch."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

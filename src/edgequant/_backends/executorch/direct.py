@@ -1,15 +1,12 @@
 """What the backends share that write a `.pte` straight from the Q/DQ graph."""
 
-import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from torch import fx
 
 from edgequant._backends.job import Draft, Job
-from edgequant._ops import read, shape_of, size_of
-from edgequant._verify.quality import Run
 
 from .interface import Interface, set_interface
 from .program import Finding, Program
@@ -27,8 +24,9 @@ def interface_of(job: Job, graph: fx.Graph) -> Interface:
 def add_program(draft: Draft, program: Program, interface: Interface, in_float: Iterable[Finding]) -> None:
     draft.add_file("pte", FILE, program.data)
     draft.inputs, draft.outputs = interface.inputs, interface.outputs
-    draft.update(operators=program.operators)
-    draft.extend(float_operators=lines(in_float), notes=interface.notes)
+    draft.operators = program.operators
+    draft.float_operators += lines(in_float)
+    draft.notes += interface.notes
 
 
 def lines(findings: Iterable[Finding]) -> list[str]:
@@ -48,15 +46,3 @@ def lines(findings: Iterable[Finding]) -> list[str]:
         f"{f'{len(modules)} ' if len(modules) > 1 else ''}{operator} in {places(modules)}: {reason}"
         for (operator, reason), modules in grouped.items()
     ]
-
-
-def affordable_runs(job: Job, macs: float, least: int) -> Sequence[Run]:
-    """As many as take about `macs` multiplications. The smallest and the largest inputs come first."""
-    each = 1
-    for call in filter(None, map(read, job.simulation.graph.nodes)):
-        if call.weight and call.roles:
-            weight = shape_of(call.weight)
-            each += size_of(call.node) * math.prod(weight) // weight[call.roles.channel_axis]
-    by_size = sorted(range(len(job.runs)), key=lambda index: sum(x.size for x in job.runs[index].inputs))
-    order = dict.fromkeys([by_size[0], by_size[-1], *range(len(job.runs))])
-    return [job.runs[index] for index in order][: max(least, int(macs / each))]

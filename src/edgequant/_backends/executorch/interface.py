@@ -1,8 +1,7 @@
 """A program's inputs and outputs: their types, the sizes that they may take, and the methods that tell of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from dataclasses import replace as changed
+from dataclasses import dataclass, replace as changed
 from functools import partial
 from typing import Any
 

@@ -6,13 +6,14 @@ from dataclasses import asdict
 
 import numpy as np
 
-from edgequant._backends import tflite
 from edgequant._backends.job import Draft, Job
-from edgequant._backends.npu import PTE, Chain, add_pte, can_write_pte, placements, predict
-from edgequant._backends.runtimes import open_litert
+from edgequant._backends.npu import PTE, Chain, add_pte, can_write_pte, placements, predict, verify_pte
+from edgequant._backends.protocol import Backend
+from edgequant._backends.tflite.legalize import legalize
+from edgequant._backends.tflite.runtimes import open_litert
+from edgequant._backends.tflite.writer import write
 from edgequant._build.manifest import PortSpec
 from edgequant._errors import Error
-from edgequant._ir import Graph
 from edgequant._lower.placement import Stage, partition
 from edgequant._verify.quality import encoded
 
@@ -25,24 +26,36 @@ _NO_CONVERTER = (
 )
 
 
-def add(job: Job, draft: Draft) -> None:
-    chip = job.target.neutron
-    if chip is None or "tflite" not in draft.files:
-        raise Error(f"Target {job.target.name}: the neutron format needs the field 'neutron', and tflite before it.")
-    graph, whole = tflite.legalize(job.graph, job.target), draft.files["tflite"][1]
-    on_cpu = predict(graph, job.target)
-    stages = partition(graph, on_cpu)
-    draft.update(placement=placements(graph, on_cpu))
-    _check_stages(job, draft, graph, stages)
-    partitions = _add_stages(draft, stages)
-    draft.extend(notes=["Placement is predicted from the target's limits. Nothing was run on a Neutron NPU."])
+class Neutron(Backend[list[Stage]]):
+    follows, fields = ("tflite",), ("neutron", "npu")
 
+    def emit(self, job: Job, draft: Draft) -> list[Stage]:
+        graph = job.derived(legalize)
+        on_cpu = predict(graph, job.target)
+        stages = partition(graph, on_cpu)
+        draft.placement = placements(graph, on_cpu)
+        draft.notes.append("Placement is predicted from the target's limits. Nothing was run on a Neutron NPU.")
+        _convert(job, draft, stages, _add_stages(draft, stages))
+        return stages
+
+    def verify(self, job: Job, draft: Draft, stages: list[Stage]) -> None:
+        inputs = encoded(draft.inputs, job.runs[0])
+        whole = open_litert(draft.files["tflite"][1], delegate=False)(inputs)
+        in_turn = Chain(job.derived(legalize), stages).runner()(inputs)
+        if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(whole, in_turn, strict=True)):
+            raise Error("The partitions do not give model.tflite's results. Please report this with the model.")
+        if "pte" in draft.files:
+            verify_pte(job, draft, stages, neutron.BACKEND_ID)
+
+
+def _convert(job: Job, draft: Draft, stages: list[Stage], partitions: dict[str, bytes]) -> None:
     if (converter := neutron.find_converter()) is None:
-        draft.extend(notes=[_NO_CONVERTER])
+        draft.notes.append(_NO_CONVERTER)
         return
+    chip, whole = job.target.neutron or "", draft.files["tflite"][1]
     converted = neutron.convert(converter, whole, chip)
     draft.add_file("neutron", _CONVERTED, converted)
-    draft.extend(notes=[f"{_CONVERTED} runs only on the NPU, so it was not run; model.tflite, its source, was."])
+    draft.notes.append(f"{_CONVERTED} runs only on the NPU, so it was not run; model.tflite, its source, was.")
     if not can_write_pte(draft):
         return
     payloads = []
@@ -51,16 +64,9 @@ def add(job: Job, draft: Draft) -> None:
             payloads.append(neutron.payload(converted if source == whole else neutron.convert(converter, source, chip)))
         except neutron.NotOneGraph as cause:
             advice = "Keep the layer that it refuses in float with overrides=, or tighten the limits in a target file."
-            draft.extend(warnings=[f"There is no {PTE}. Given {role}.tflite to convert, {cause}. {advice}"])
+            draft.warnings.append(f"There is no {PTE}. Given {role}.tflite to convert, {cause}. {advice}")
             return
-    add_pte(job, draft, graph, stages, neutron.BACKEND_ID, payloads)
-
-
-def _check_stages(job: Job, draft: Draft, graph: Graph, stages: list[Stage]) -> None:
-    inputs = encoded(draft.inputs, job.runs[0])
-    whole, in_turn = open_litert(draft.files["tflite"][1], delegate=False), Chain(graph, stages).runner()
-    if not all(np.array_equal(a, b, equal_nan=True) for a, b in zip(whole(inputs), in_turn(inputs), strict=True)):
-        raise Error("The partitions do not give model.tflite's results. Please report this with the model.")
+    add_pte(job, draft, stages, neutron.BACKEND_ID, payloads)
 
 
 def _add_stages(draft: Draft, stages: list[Stage]) -> dict[str, bytes]:
@@ -68,7 +74,7 @@ def _add_stages(draft: Draft, stages: list[Stage]) -> dict[str, bytes]:
     entries, partitions, counts = [], {}, Counter[str]()
     for stage in stages:
         stem, graph = "partition" if stage.on_npu else "cpu", stage.graph
-        role, data = f"{stem}_{counts[stem]}", tflite.write(graph)
+        role, data = f"{stem}_{counts[stem]}", write(graph)
         counts[stem] += 1
         draft.files[role] = f"{role}.tflite", data
         if stage.on_npu:

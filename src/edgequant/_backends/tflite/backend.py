@@ -1,61 +1,89 @@
 """The plain TFLite file, and the C files for firmware."""
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Collection, Mapping
+from functools import cache
 
-from edgequant._backends import tflite
 from edgequant._backends.job import Draft, Job
-from edgequant._backends.runtimes import MicroRuntime, Runner, open_litert
+from edgequant._backends.npu import foreseen
+from edgequant._backends.protocol import Backend, Host
+from edgequant._build.calls import Runner
 from edgequant._progress import step
+from edgequant._report import Placement
+from edgequant._targets import Target
 from edgequant._verify.operators import check_operators
 from edgequant._verify.quality import encoded
 
 from .firmware import firmware_files
+from .legalize import legalize
+from .runtimes import MicroRuntime, open_litert
+from .writer import operator_counts, write
 
 _FILE = "model.tflite"
 _LITERT, _LITERT_KERNELS, _MICRO = "LiteRT with XNNPACK", "LiteRT's own kernels", "TFLite Micro"
 
 
-def add(job: Job, draft: Draft) -> None:
-    graph = tflite.legalize(job.graph, job.target)
-    data, outputs = tflite.write(graph), len(graph.outputs)
-    draft.add_file("tflite", _FILE, data)
-    draft.take_interface()
-    draft.update(operators=tflite.operator_counts(data))
-    with_taps = cache(lambda *taps: tflite.write(graph, taps))
+class TFLite(Backend[bytes]):
+    options = ("name",)
 
-    def verified(runtime: str, opener: Callable[[bytes, int], Runner]) -> Runner:
-        with step(f"Verifying in {runtime}"):
-            real = opener(data, outputs)
-            check = check_operators(
-                job.simulation,
-                job.graph,
-                job.operator_runs,
-                file=_FILE,
-                runtime=runtime,
-                real=real,
-                tapped=lambda taps: opener(with_taps(*taps), outputs + len(taps)),
-                legalized=graph,
-            )
-        draft.extend(checks=[check])
-        return real
+    def needs(self, target: Target) -> Mapping[str, str]:
+        return {"tflite_micro": "micro"} if target.runtime == "micro" else {}
 
-    runtime, runner = _LITERT_KERNELS, verified(_LITERT_KERNELS, lambda model, _: open_litert(model, delegate=False))
-    delegated = verified(_LITERT, lambda model, _: open_litert(model))
-    if job.target.runtime == "micro":
-        runtime, runner = _MICRO, verified(_MICRO, MicroRuntime)
-        assert isinstance(runner, MicroRuntime)
-        draft.update(arena_bytes=runner.arena_bytes)
-        draft.measure(runner, _MICRO, job.affordable_runs(2e9, 2))
-    else:
-        draft.measure(delegated, _LITERT, job.affordable_runs(2e10, 8))
-    inputs = encoded(draft.inputs, job.runs[0])
-    draft.test_vector = inputs, runner(inputs), runtime
+    def costs(self, target: Target) -> Collection[str]:
+        return ("sram_kib",) if target.runtime == "micro" else ()
 
+    def place(self, job: Job) -> tuple[Placement, ...]:
+        return foreseen(job.derived(legalize), job.target)
 
-def add_firmware(job: Job, draft: Draft) -> None:
-    assert draft.test_vector
-    inputs, outputs, runtime = draft.test_vector
-    to_flash = next(draft.files[role] for role in ("vela", "neutron", "tflite") if role in draft.files)[1]
-    write = partial(firmware_files, arena_bytes=draft.report.arena_bytes, test_runtime=runtime)
-    draft.files |= write(to_flash, draft.inputs, draft.outputs, test_inputs=inputs, test_outputs=outputs)
+    def emit(self, job: Job, draft: Draft) -> bytes:
+        data = write(job.derived(legalize))
+        draft.add_file("tflite", _FILE, data)
+        draft.take_interface(job)
+        draft.operators = operator_counts(data)
+        return data
+
+    def verify(self, job: Job, draft: Draft, data: bytes) -> Host:
+        graph, outputs = job.derived(legalize), len(job.graph.outputs)
+        with_taps = cache(lambda *taps: write(graph, taps))
+
+        def verified(runtime: str, opener: Callable[[bytes, int], Runner]) -> Runner:
+            with step(f"Verifying in {runtime}"):
+                real = opener(data, outputs)
+                check = check_operators(
+                    job.simulation,
+                    job.graph,
+                    job.operator_runs,
+                    file=_FILE,
+                    runtime=runtime,
+                    real=real,
+                    tapped=lambda taps: opener(with_taps(*taps), outputs + len(taps)),
+                    legalized=graph,
+                )
+            draft.checks.append(check)
+            return real
+
+        runtime = _LITERT_KERNELS
+        runner = verified(runtime, lambda model, _: open_litert(model, delegate=False))
+        host = Host(verified(_LITERT, lambda model, _: open_litert(model)), _LITERT, job.affordable_runs(2e10, 8))
+        if job.target.runtime == "micro":
+            runtime, runner = _MICRO, verified(_MICRO, MicroRuntime)
+            assert isinstance(runner, MicroRuntime)
+            draft.arena_bytes, draft.costs["sram_kib"] = runner.arena_bytes, runner.arena_bytes / 1024
+            host = Host(runner, _MICRO, job.affordable_runs(2e9, 2))
+        inputs = encoded(draft.inputs, job.runs[0])
+        draft.test_vector = inputs, runner(inputs), runtime
+        return host
+
+    def package(self, job: Job, draft: Draft) -> None:
+        assert draft.test_vector
+        inputs, outputs, runtime = draft.test_vector
+        to_flash = next(draft.files[role] for role in ("vela", "neutron", "tflite") if role in draft.files)[1]
+        draft.files |= firmware_files(
+            to_flash,
+            draft.inputs,
+            draft.outputs,
+            arena_bytes=draft.arena_bytes,
+            test_inputs=inputs,
+            test_outputs=outputs,
+            test_runtime=runtime,
+            name=job.name,
+        )

@@ -62,7 +62,10 @@ def operator_counts(data: bytes) -> dict[str, int]:
     """How often each operator stands in a file, the commonest first."""
     model = schema.Model.GetRootAs(data, 0)
     codes = [model.OperatorCodes(index) for index in range(model.OperatorCodesLength())]
-    names = [_CODE_NAMES[max(code.BuiltinCode(), code.DeprecatedBuiltinCode())] for code in codes]
+    names = [
+        (code.CustomCode() or b"").decode() or _CODE_NAMES[max(code.BuiltinCode(), code.DeprecatedBuiltinCode())]
+        for code in codes
+    ]
     main = model.Subgraphs(0)
     return dict(Counter(names[main.Operators(i).OpcodeIndex()] for i in range(main.OperatorsLength())).most_common())
 

@@ -1,5 +1,1 @@
 """TOSA: a writer from the integer graph."""
-
-from .writer import write
-
-__all__ = ["write"]

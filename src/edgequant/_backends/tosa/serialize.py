@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from edgequant._backends.child_server import UNSIGNED_SUFFIX
 from edgequant._errors import Error, needs_extra
 
 from .program import Operator, Program, Value
+from .server import UNSIGNED_SUFFIX
 
 # TOSA's integers have no sign of their own: RESCALE says how to read them, and a tensor's name tells the runner.
 _TYPE_NAMES = {"float32": "FP32", "uint8": "INT8"}

@@ -1,15 +1,19 @@
 """An ExecuTorch program for its XNNPACK delegate, verified in ExecuTorch's runtime."""
 
+from collections.abc import Mapping
+
 from edgequant._backends.executorch.clusters import editable
-from edgequant._backends.executorch.direct import FILE, add_program, affordable_runs, interface_of, lines
+from edgequant._backends.executorch.direct import FILE, add_program, interface_of, lines
 from edgequant._backends.executorch.embeddings import look_up_integers
 from edgequant._backends.executorch.program import Finding, module_of
+from edgequant._backends.executorch.runtime import open_executorch
 from edgequant._backends.job import Draft, Job
-from edgequant._backends.runtimes import open_executorch
+from edgequant._backends.protocol import Backend, Host
 from edgequant._progress import step
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.insertion import WIDER
 from edgequant._report.report import Check
+from edgequant._targets import Target
 from edgequant._verify.outputs import compare_outputs
 
 from .delegation import delegate, undelegated
@@ -18,21 +22,26 @@ from .forms import prepare
 _RUNTIME = "ExecuTorch"
 
 
-def add(job: Job, draft: Draft) -> None:
-    with step("Writing the ExecuTorch program"):
-        module = editable(job.simulation)
-        look_up_integers(module.graph)
-        in_float = prepare(module.graph)
-        interface = interface_of(job, module.graph)
-        program = delegate(module, interface)
-    add_program(draft, program, interface, in_float)
-    widened = [node for node in job.simulation.graph.nodes if WIDER in node.meta]
-    wider = (Finding(operator_name(node), module_of(node), node.meta[WIDER]) for node in widened)
-    draft.extend(undelegated=lines(undelegated(program)), notes=lines(wider))
+class Xnnpack(Backend[None]):
+    def needs(self, target: Target) -> Mapping[str, str]:
+        return {"executorch": "executorch"}
 
-    with step(f"Verifying in {_RUNTIME}"):
-        runner, runs = open_executorch(program.data), affordable_runs(job, 1e9, 2)[:16]
-        ports = interface.inputs, interface.outputs
-        decibels, steps = compare_outputs(job.simulation, ports, runs, runner, f"{FILE} in {_RUNTIME}")
-    draft.extend(checks=[Check(FILE, _RUNTIME, len(interface.outputs), steps, decibels)])
-    draft.measure(runner, _RUNTIME, affordable_runs(job, 2e10, 16))
+    def emit(self, job: Job, draft: Draft) -> None:
+        with step("Writing the ExecuTorch program"):
+            module = editable(job.simulation)
+            look_up_integers(module.graph)
+            in_float = prepare(module.graph)
+            interface = interface_of(job, module.graph)
+            program = delegate(module, interface)
+        add_program(draft, program, interface, in_float)
+        widened = [node for node in job.simulation.graph.nodes if WIDER in node.meta]
+        draft.undelegated += lines(undelegated(program))
+        draft.notes += lines(Finding(operator_name(node), module_of(node), node.meta[WIDER]) for node in widened)
+
+    def verify(self, job: Job, draft: Draft, emitted: None) -> Host:
+        with step(f"Verifying in {_RUNTIME}"):
+            runner, runs = open_executorch(draft.files["pte"][1]), job.affordable_runs(1e9, 2)[:16]
+            ports = draft.inputs, draft.outputs
+            decibels, steps = compare_outputs(job.simulation, ports, runs, runner, f"{FILE} in {_RUNTIME}")
+        draft.checks.append(Check(FILE, _RUNTIME, len(draft.outputs), steps, decibels))
+        return Host(runner, _RUNTIME, job.affordable_runs(2e10, 16))

@@ -1,6 +1,5 @@
-"""A build from a graph that is already quantized."""
+"""A graph that is already in Q/DQ form, made canonical at the shapes to deploy."""
 
-import os
 from dataclasses import replace
 from typing import Any
 
@@ -9,58 +8,33 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from edgequant._backends.registry import Job, build_for, require_formats
-from edgequant._build.build import Build
 from edgequant._capture import Captured, canonicalize, capture, flat_copy, require_supported, run_stacked
 from edgequant._capture.batch_size import free_batch
 from edgequant._capture.modes import plain_norms, to_inference
 from edgequant._data.arguments import tensors_of
 from edgequant._errors import Error
 from edgequant._ops import dtype_of, read, shape_of
-from edgequant._pipeline.diagnosis import concluded
-from edgequant._pipeline.options import one_of
 from edgequant._quantize.float_operators import keep_for, runs_float
 from edgequant._quantize.pt2e.observers import is_prepared
 from edgequant._quantize.qdq import parse
-from edgequant._report import Report
-from edgequant._targets import Precision, load_target
+from edgequant._targets import Precision, Target
 from edgequant._torch import pytree
 from edgequant._verify.quality import Run
 
 
-def lower(
-    quantized: nn.Module | ExportedProgram,
-    example_inputs: Any,
-    target: str | os.PathLike[str] = "litert",
-    *,
-    io: str | None = None,
-    layout: str = "auto",
-) -> Build:
-    """Write and verify a target's files from a graph in Q/DQ form: after QAT, or from any PT2E quantizer.
-
-    The graph is never changed. What it leaves in float stays in float, and the report lists that.
-    """
-    chosen = load_target(target)
-    one_of("io", "integer" if io is None else io, ("integer", "uint8", "float"))
-    one_of("layout", layout, ("auto", "model"))
-    require_formats(chosen)
-    captured, inputs = _captured(quantized, example_inputs)
+def quantized_graph(quantized: nn.Module | ExportedProgram, example: Any, target: Target) -> tuple[Captured, Run]:
+    """With the example and what the graph gives for it."""
+    captured, inputs = _captured(quantized, example)
     graph = captured.module.graph
     if not any(parse(node) for node in graph.nodes):
         raise Error("The graph has no quantize or dequantize node. Convert it first, or pass a float model to compile.")
-    canonicalize(captured.module, keep=keep_for(chosen))
-    if not runs_float(chosen):
+    canonicalize(captured.module, keep=keep_for(target))
+    if not runs_float(target):
         require_supported(graph)
-    precisions = _precisions(graph)
-    for precision in precisions:
-        chosen.require(precision)
-    io = io or ("float" if any(precision.dynamic for precision in precisions) else "integer")
-
+    for precision in precisions_in(graph):
+        target.require(precision)
     outputs = run_stacked(captured.module, [tensor[None] for tensor in inputs])
-    run = Run(tuple(tensor.numpy() for tensor in inputs), tuple(tensor[0].numpy() for tensor in outputs))
-    report = Report(chosen.name, ", ".join(sorted(map(str, precisions))) or "no weights")
-    against = "example, against the Q/DQ graph and not the float model"
-    return concluded(build_for(Job(captured.module, captured, chosen, io, layout, [run], against, report)))
+    return captured, Run(tuple(tensor.numpy() for tensor in inputs), tuple(tensor[0].numpy() for tensor in outputs))
 
 
 def _captured(quantized: nn.Module | ExportedProgram, example: Any) -> tuple[Captured, tuple[torch.Tensor, ...]]:
@@ -109,7 +83,7 @@ def _is_aten(graph: fx.Graph) -> bool:
     return all("val" in node.meta for node in graph.find_nodes(op="placeholder"))
 
 
-def _precisions(graph: fx.Graph) -> set[Precision]:
+def precisions_in(graph: fx.Graph) -> set[Precision]:
     found = set()
     for call in filter(None, map(read, graph.nodes)):
         weight, x = (parse(node) if node else None for node in (call.weight, *call.inputs[:1]))

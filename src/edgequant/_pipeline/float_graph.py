@@ -14,21 +14,17 @@ from edgequant._data.arguments import Binding, tensors_of
 from edgequant._errors import Error
 from edgequant._progress import step
 from edgequant._quantize.float_operators import keep_for, runs_float
-from edgequant._quantize.selection import Selection, modules_of
-from edgequant._targets import Target
+from edgequant._quantize.selection import modules_of
 from edgequant._torch import pytree
 from edgequant._verify.operators import check_canonical
 
+from .options import Options
 
-def canonical(
-    model: nn.Module | ExportedProgram,
-    example: Binding,
-    target: Target,
-    selection: Selection,
-    dynamic_shapes: Any = None,
-) -> Captured:
+
+def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: Options) -> Captured:
+    target, selection = options.target, options.selection
     with step("Capturing the model"):
-        captured = capture(model, *_export_arguments(model, example, dynamic_shapes))
+        captured = capture(model, *_export_arguments(model, example, options.dynamic_shapes))
         graph = captured.module.graph
         for node, tensor in zip(graph.find_nodes(op="placeholder"), example.tensors, strict=True):
             node.meta[EXAMPLE_SHAPE] = tuple(tensor.shape)

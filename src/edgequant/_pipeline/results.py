@@ -1,0 +1,97 @@
+"""The last step: a Build, with the report on it."""
+
+import logging
+from typing import Any
+
+from edgequant._backends.table import backend, open_runtime
+from edgequant._build.build import Build
+from edgequant._build.manifest import Manifest
+from edgequant._errors import Error
+from edgequant._quantize.layered import Layered
+from edgequant._report import Port, Report
+from edgequant._verify.sensitivity import Sensitivity
+
+from .candidate import Candidate
+from .diagnosis import drowned_parts, layers_of
+from .findings import accuracy_warnings, advice, calibration_warnings
+from .flow import Solution
+from .quantized_graph import precisions_in
+from .recipe import write_recipe
+
+log = logging.getLogger("edgequant")
+
+
+def compiled_build(solution: Solution) -> Build:
+    """With its diagnosis. Ranking the layers takes too long for the fast effort."""
+    problem, fitted, candidate = solution.problem, solution.fitted, solution.candidate
+    options, observed, draft = problem.options, problem.observed, candidate.draft
+    errors = Sensitivity({}, {})
+    if options.effort != "fast":
+        try:
+            errors = solution.sensitivity()
+        except Error as error:  # The files are sound without it.
+            draft.notes.append(str(error))
+    if fitted.plan.groups or options.effort != "fast":  # Dynamic activations need no ranges.
+        draft.warnings += calibration_warnings(observed.count, observed.runs, problem.captured.input_names)
+    draft.warnings += drowned_parts(candidate.quality, fitted, observed.runs)
+    layers = layers_of(fitted, errors, compressed=draft.npu is not None)
+    how = f"at effort {options.effort}, seed {options.seed}"
+    return _announced(
+        build_of(
+            candidate,
+            precision_of(solution),
+            observed.runs_are,
+            layers=layers,
+            goals=solution.goals,
+            advice=tuple(advice(options, candidate.quality, layers)),
+            recipe=write_recipe(problem.captured.module.graph, options.target, options.selection, how),
+        )
+    )
+
+
+def lowered_build(candidate: Candidate) -> Build:
+    precision = ", ".join(sorted(map(str, precisions_in(candidate.job.simulation.graph)))) or "no weights"
+    return _announced(build_of(candidate, precision, "example, against the Q/DQ graph and not the float model"))
+
+
+def build_of(candidate: Candidate, precision: str, runs_are: str, **diagnosis: Any) -> Build:
+    """`runs_are` says in words what the candidate was measured on."""
+    job, draft, host = candidate.job, candidate.draft, candidate.host
+    for name in draft.formats:
+        backend(name).package(job, draft)
+    findings = draft.findings()
+    report = Report(
+        job.target.name,
+        precision,
+        job.effort,
+        measured_in=host.runtime if host else None,
+        measured_on=f"on {len(host.runs)} {runs_are}" if host else "",
+        outputs=candidate.quality,
+        interface=tuple(
+            Port(side, port.name, port.dtype, port.shape, port.permutation, port.scale, port.zero_point)
+            for side, ports in (("input", draft.inputs), ("output", draft.outputs))
+            for port in ports
+        ),
+        warnings=(*accuracy_warnings(candidate.quality), *findings.pop("warnings")),
+        **findings,
+        **diagnosis,
+    )
+    names = {role: name for role, (name, _) in draft.files.items()}
+    manifest = Manifest(job.target.name, job.target.runtime, names, draft.inputs, draft.outputs, job.captured.results)
+    return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
+
+
+def precision_of(solution: Solution) -> str:
+    selection = solution.problem.options.selection
+    if isinstance(selection, Layered) and set(selection.layers.values()) - {selection.default}:
+        used = {step.precision for step in solution.fitted.plan.weighted() if step.precision}
+        names = [str(each) for each in sorted(used, key=lambda each: (each.activation_bits, each.weight_bits))]
+        return f"mixed {names[0]} to {names[-1]}" if len(names) > 2 else " and ".join(names) or "no weights"
+    return str(selection.default)
+
+
+def _announced(build: Build) -> Build:
+    """Warnings are logged too, since a script may not look at the report."""
+    for warning in build.report.warnings:
+        log.warning("edgequant: %s", warning)
+    return build
