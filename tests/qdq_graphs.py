@@ -4,7 +4,7 @@ import torch
 from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, prepare_qat_pt2e
 
 import edgequant as eq
-from edgequant._capture import canonicalize, capture, constant_value
+from edgequant._capture import capture, constant_value
 from edgequant._ops import is_constant
 from edgequant._quantize.calibration import Ranges
 from edgequant._quantize.float_operators import keep_for
@@ -14,6 +14,7 @@ from edgequant._quantize.planner import make_plan
 from edgequant._quantize.qdq import parse
 from edgequant._quantize.selection import Selection
 from edgequant._targets import Precision
+from edgequant._transform import canonicalize
 
 aten = torch.ops.aten
 

@@ -14,9 +14,10 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
 from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, QuantizationSpec
 
 import edgequant as eq
-from edgequant._capture import canonicalize, capture
+from edgequant._capture import capture
 from edgequant._quantize.qdq import parse
 from edgequant._targets import load_target
+from edgequant._transform import canonicalize
 from edgequant._verify.quality import sqnr_db
 
 QUANTIZERS = {

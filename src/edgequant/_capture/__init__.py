@@ -1,10 +1,10 @@
-"""From the user's model to a canonical FX graph, in which every node is an operator that has a record."""
+"""From the user's model to an FX graph of our own, and the means to edit and run such a graph."""
 
-from .canonical import canonicalize, require_supported
 from .edits import add_constant, constant_value, set_constant
 from .execution import run_node, run_stacked
 from .export import Captured, capture, flat_copy
 from .marks import COMPOSITE, FLOAT, STATE_OUTPUT, WIDE
+from .spelling import require_supported
 
 __all__ = [
     "COMPOSITE",
@@ -13,7 +13,6 @@ __all__ = [
     "WIDE",
     "Captured",
     "add_constant",
-    "canonicalize",
     "capture",
     "constant_value",
     "flat_copy",

@@ -7,11 +7,10 @@ import torch
 from torch import fx
 
 from edgequant._ops import arguments, is_constant, shape_of
-from edgequant._torch import pytree
+from edgequant._torch import aten, pytree
 
 from .edits import substitute
 
-aten: Any = torch.ops.aten
 _RESHAPES = (aten.view.default, aten.reshape.default, aten._unsafe_view.default)
 _EVERYTHING = [[start, stop, 1] for start in (None, 0) for stop in (None, 2**63 - 1)]
 

@@ -1,7 +1,7 @@
 """Small edits of an exported graph that keep its metadata whole."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -15,6 +15,32 @@ from .marks import COMPOSITE, FLOAT, WIDE
 
 EXAMPLE_SHAPE = "edgequant_example_shape"  # In an input's `meta`: the example's, which may not be the one traced.
 _INHERITED = ("nn_module_stack", "stack_trace", "source_fn_stack", "torch_fn", "custom", COMPOSITE, FLOAT, WIDE)
+_DEEPEST = 12  # A node still undone after so many rules is going in circles, and is left as it is.
+
+
+def rewrite(graph: fx.Graph, rule: Callable[[fx.Node], Sequence[fx.Node] | None]) -> None:
+    """Show the rule each call that is read, in order. It edits the graph, and returns any new calls to be shown too."""
+    pending = [(node, 0) for node in reversed(graph.nodes)]
+    while pending:
+        node, depth = pending.pop()
+        # A node without users is dead, or was replaced while it waited here.
+        if node.op == "call_function" and node.users and depth <= _DEEPEST:
+            pending += [(part, depth + 1) for part in reversed(rule(node) or ())]
+
+
+def copied(module: fx.GraphModule) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
+    """A module to edit, and each node's copy in it. It shares the stored tensors, so never write into those."""
+    graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
+    graph.output(graph.graph_copy(module.graph, copies))
+    return fx.GraphModule(module, graph), copies
+
+
+def insert(before: fx.Node, target: Callable[..., Any], *args: Any, like: fx.Node | None = None) -> fx.Node:
+    """A new call, of `before`'s module. It has the shape and type of `like`, where a later step needs to know them."""
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(target, args)
+    node.meta = inherited(before) | ({"val": like.meta.get("val")} if like else {})
+    return node
 
 
 def constant_value(node: fx.Node) -> torch.Tensor:
@@ -41,14 +67,11 @@ def add_constant(user: fx.Node, value: torch.Tensor, name: str = "constant") -> 
 def set_constant(user: fx.Node, position: int, value: torch.Tensor, name: str = "constant") -> fx.Node:
     """Give one argument of `user` a new value. The old tensor, which the user's model may own, is left as it was."""
     user.args = (*user.args, *arguments(user)[len(user.args) : position + 1])
-    user.kwargs = {k: v for k, v in user.kwargs.items() if k not in _argument_names(user)[: len(user.args)]}
+    positional = [argument.name for argument in schema_of(user.target).arguments[: len(user.args)]]
+    user.kwargs = {name: given for name, given in user.kwargs.items() if name not in positional}
     constant = add_constant(user, value, name)
     user.update_arg(position, constant)
     return constant
-
-
-def _argument_names(node: Any) -> list[str]:
-    return [argument.name for argument in schema_of(node.target).arguments]
 
 
 def inherited(node: fx.Node) -> dict[str, Any]:

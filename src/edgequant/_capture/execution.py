@@ -11,11 +11,10 @@ import numpy as np
 import torch
 from torch import fx
 
-from edgequant._torch import pytree
+from edgequant._torch import aten, pytree
 
 from .edits import constant_value
 
-aten: Any = torch.ops.aten
 Visitor = Callable[[fx.Node, torch.Tensor], torch.Tensor | None]
 
 # The first axis of these is a batch already, and they are much faster on channels-last memory.

@@ -3,14 +3,12 @@
 import operator
 from typing import Any
 
-import torch
 from torch import fx
 
-from edgequant._torch import same_overload, schema_of
+from edgequant._torch import aten, same_overload, schema_of
 
 from .edits import mutates
 
-aten: Any = torch.ops.aten
 # These give back their argument itself in eval mode, though their schemas do not say so.
 _PASS_THROUGH = (aten.dropout.default, aten.feature_dropout.default, aten.type_as.default, operator.getitem)
 

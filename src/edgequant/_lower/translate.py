@@ -13,7 +13,18 @@ from edgequant._errors import Error
 from edgequant._ir import Builder, Graph, Origin, Port, Probe, Tensor
 from edgequant._ir.kinds import kind_of
 from edgequant._numerics import QParams, qparams_for_range
-from edgequant._ops import Call, Range, dtype_of, is_constant, is_float, module_stack, read, shape_of, source_line
+from edgequant._ops import (
+    Call,
+    Range,
+    Weighted,
+    dtype_of,
+    is_constant,
+    is_float,
+    module_of,
+    read,
+    shape_of,
+    source_line,
+)
 from edgequant._quantize.qdq import QDQ, parse
 
 from .operators import emit
@@ -36,7 +47,7 @@ def translate(module: fx.GraphModule, input_names: Sequence[str], output_names: 
 
 
 def origin_of(node: fx.Node) -> Origin:
-    return Origin(next((path for path, _ in reversed(module_stack(node))), ""), source_line(node), node.name)
+    return Origin(module_of(node), source_line(node), node.name)
 
 
 def _dtype(node: fx.Node) -> str:
@@ -55,28 +66,23 @@ def _qparams(qdq: QDQ, node: fx.Node) -> QParams:
     return QParams(scale, int(zero), str(qdq.dtype).removeprefix("torch."), qdq.qmin, qdq.qmax)
 
 
-def _signed(q: QParams) -> QParams:
-    """The same grid in the type that the kernels take."""
-    return QParams(q.scale, q.zero_point - 128, "int8", q.qmin - 128, q.qmax - 128) if q.dtype == "uint8" else q
-
-
 def _unsigned(q: QParams, name: str) -> QParams:
     if q.dtype != "int8":
         raise Error(f"io='uint8' needs 8-bit activations, but {name!r} is {q.dtype}. Use io='integer'.")
-    return QParams(q.scale, q.zero_point + 128, "uint8", q.qmin + 128, q.qmax + 128)
+    return q.unsigned
 
 
 def _rounding(node: fx.Node) -> tuple[QParams, fx.Node | None] | None:
     """The parameters that a value is given next, and the quantize node that holds it in them, if one does."""
     users = [(parse(user), user) for user in node.users]
     if users and all(qdq and qdq.quantizes for qdq, _ in users):
-        choices = [(_signed(_qparams(qdq, user)), user) for qdq, user in users if qdq]
+        choices = [(_qparams(qdq, user).signed, user) for qdq, user in users if qdq]
         return max(choices, key=lambda choice: (choice[0].qmax - choice[0].qmin, choice[0].scale))
     call = read(users[0][1]) if len(users) == 1 and FLOAT not in users[0][1].meta else None
     if call is None or not (later := _rounding(call.node)):
         return None
     q = later[0]
-    if call.op.monotone or "clamp" in (call.op.name, call.op.kind):
+    if call.op.monotone or call.op.clamps:
         return q, None
     if call.op.flat_beyond and np.isfinite(call.op.flat_beyond).all():
         edge = call.op.flat_beyond[1] * (_FUSED_SHARE_OF_FLAT if q.dtype == "int8" else 1)
@@ -123,9 +129,9 @@ class _Translator:
 
     def _quantization(self, node: fx.Node, qdq: QDQ) -> Tensor:
         x, given = self._value(qdq.input), _qparams(qdq, node)
-        if not qdq.quantizes and x.qparams not in (given, _signed(given)):
+        if not qdq.quantizes and x.qparams not in (given, given.signed):
             x = self.builder.add("cast", [x], x.like(qparams=given))
-        return self._convert(x, _signed(given), node if qdq.quantizes else None)
+        return self._convert(x, given.signed, node if qdq.quantizes else None)
 
     def _value(self, node: fx.Node) -> Tensor:
         if node not in self.values:
@@ -160,7 +166,7 @@ class _Translator:
         node, kind, attrs = call.node, call.op.kind or call.op.name, dict(call.attrs)
         last = node
         follower = read(next(iter(node.users))) if len(node.users) == 1 else None
-        if follower and "clamp" in follower.attrs and kind_of(kind).clamps and kind != "clamp":
+        if follower and follower.op.clamps and kind_of(kind).clamps and not call.op.clamps:
             alike = (FLOAT in node.meta) == (FLOAT in follower.node.meta)
             if alike and call.op.range is Range.OWN:
                 last, attrs["clamp"] = follower.node, follower.attrs["clamp"]
@@ -177,7 +183,7 @@ class _Translator:
                 inputs[index] = self._convert(
                     x, qparams_for_range(low, high, q.dtype, q.qmin, q.qmax, symmetric=q.dtype != "int8")
                 )
-        if call.weight:
+        if isinstance(call, Weighted):
             inputs += weight_and_bias(call, inputs[0], self.builder.origin)
         if is_float(node):
             result = self._tensor(last, q, rounding[1] if rounding and rounding[0] == q else None)
@@ -198,7 +204,7 @@ class _Translator:
             if len(given) == 1 and (len(floats) == 1 or not rounding):
                 return given.pop()
             return rounding[0] if rounding else max(given, key=lambda q: q.scale, default=None)
-        if rounding is None and "clamp" in call.attrs and call.attrs["clamp"][0] <= 0 <= call.attrs["clamp"][1]:
+        if rounding is None and call.op.clamps and call.attrs["clamp"][0] <= 0 <= call.attrs["clamp"][1]:
             return given.pop()
         return rounding[0] if rounding else None
 
@@ -221,7 +227,7 @@ def _constant(node: fx.Node) -> Tensor:
     qdq = parse(node)
     if qdq and not qdq.quantizes and qdq.granularity == "tensor":
         given = _qparams(qdq, node)
-        q = _signed(given)
+        q = given.signed
         data = (constant_value(qdq.input).numpy().astype("int64") + q.zero_point - given.zero_point).astype(q.dtype)
         return Tensor(node.name, data.shape, q.dtype, q, data)
     data = constant_value(node).numpy()

@@ -7,13 +7,12 @@ from edgequant._capture import constant_value
 from edgequant._errors import Error
 from edgequant._ir import Origin, Tensor
 from edgequant._numerics import ChannelQParams, QParams, integer_range
-from edgequant._ops import Call
+from edgequant._ops import Weighted
 from edgequant._quantize.qdq import parse
 
 
-def weight_and_bias(call: Call, x: Tensor, origin: Origin) -> list[Tensor]:
+def weight_and_bias(call: Weighted, x: Tensor, origin: Origin) -> list[Tensor]:
     """Integers if the input is quantized, and floats if not. An absent bias is zeros."""
-    assert call.weight
     name = origin.module or origin.node
     weight = _integer_weight(call, name, origin) if x.qparams else _float_weight(call, name)
     channels = weight.shape[0]
@@ -35,14 +34,12 @@ def _qparams(scales: np.ndarray, dtype: str, *limits: int) -> QParams | ChannelQ
     return QParams(scales[0], 0, dtype, low, high) if len(scales) == 1 else ChannelQParams(scales, 0, dtype, low, high)
 
 
-def _float_weight(call: Call, name: str) -> Tensor:
-    assert call.weight
+def _float_weight(call: Weighted, name: str) -> Tensor:
     data = _channel_first(call, constant_value(call.weight).float().numpy())
     return Tensor(f"{name}.weight", data.shape, "float32", None, data)
 
 
-def _integer_weight(call: Call, name: str, origin: Origin) -> Tensor:
-    assert call.weight and call.roles
+def _integer_weight(call: Weighted, name: str, origin: Origin) -> Tensor:
     qdq = parse(call.weight)
     assert qdq
     scales, zeros = (
@@ -62,9 +59,8 @@ def _integer_weight(call: Call, name: str, origin: Origin) -> Tensor:
     return Tensor(f"{name}.weight", data.shape, "int8", q, data)
 
 
-def _channel_first(call: Call, weight: np.ndarray) -> np.ndarray:
-    assert call.roles
+def _channel_first(call: Weighted, weight: np.ndarray) -> np.ndarray:
     if call.roles.channel_axis == 0:
         return weight
-    grouped = weight.reshape(call.attrs.get("groups", 1), -1, *weight.shape[1:]).swapaxes(1, 2)
+    grouped = weight.reshape(call.groups, -1, *weight.shape[1:]).swapaxes(1, 2)
     return grouped.reshape(-1, *grouped.shape[2:])

@@ -36,6 +36,18 @@ class QParams:
     def real_range(self) -> tuple[float, float]:
         return (self.qmin - self.zero_point) * self.scale, (self.qmax - self.zero_point) * self.scale
 
+    @property
+    def signed(self) -> "QParams":
+        """The same grid, in int8 if it is in uint8."""
+        return self._moved(-128, "int8") if self.dtype == "uint8" else self
+
+    @property
+    def unsigned(self) -> "QParams":
+        return self._moved(128, "uint8") if self.dtype == "int8" else self
+
+    def _moved(self, steps: int, dtype: str) -> "QParams":
+        return QParams(self.scale, self.zero_point + steps, dtype, self.qmin + steps, self.qmax + steps)
+
     def quantize(self, real: ArrayLike) -> np.ndarray:
         steps = np.rint(np.asarray(real, np.float64) / self.scale)
         return np.asarray(np.clip(steps + self.zero_point, self.qmin, self.qmax)).astype(self.dtype)

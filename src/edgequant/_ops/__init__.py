@@ -7,12 +7,13 @@ from .nodes import (
     example_shape,
     is_constant,
     is_float,
+    module_of,
     module_stack,
     shape_of,
     size_of,
     source_line,
 )
-from .record import OPS, Call, Layout, Op, Range, Unsupported, read
+from .record import OPS, Call, Layout, Op, Range, Unsupported, Weighted, maker_of, read
 
 __all__ = [
     "OPS",
@@ -21,11 +22,14 @@ __all__ = [
     "Op",
     "Range",
     "Unsupported",
+    "Weighted",
     "arguments",
     "dtype_of",
     "example_shape",
     "is_constant",
     "is_float",
+    "maker_of",
+    "module_of",
     "module_stack",
     "read",
     "shape_of",

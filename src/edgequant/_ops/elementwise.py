@@ -7,30 +7,37 @@ import numpy as np
 import torch
 from torch import fx
 
+from edgequant._torch import aten
+
 from .nodes import arguments, is_constant, is_float
 from .record import Attrs, Layout, Op, Range, Unsupported
-
-aten: Any = torch.ops.aten
 
 
 def _two_tensors(node: fx.Node) -> bool:
     return isinstance(node.args[1], fx.Node) and bool(node.kwargs.get("alpha", 1) == 1)
 
 
-for _name in ("add", "sub", "mul"):
-    Op(_name).spelled(getattr(aten, _name).Tensor, when=_two_tensors)(lambda *_: {})
-Op("maximum", Range.SHARED, monotone=True).plainly(aten.maximum.default)
-Op("minimum", Range.SHARED, monotone=True).plainly(aten.minimum.default)
+for _op in (
+    Op("add", signs=(1, 1), rescales=max),
+    Op("sub", signs=(1, -1), rescales=max),
+    Op("mul", multiplies=True, rescales=math.prod),
+):
+    _op.spelled(getattr(aten, _op.name).Tensor, when=_two_tensors)(lambda *_: {})
+Op("maximum", Range.SHARED, chooses=True, monotone=True).plainly(aten.maximum.default)
+Op("minimum", Range.SHARED, chooses=True, monotone=True).plainly(aten.minimum.default)
 
 
-@Op("prelu", commutes=True).spelled(aten.prelu.default)
+@Op("prelu", commutes=True, rescales=max).spelled(aten.prelu.default)
 def _prelu(_: fx.Node, x: Any, slope: fx.Node) -> Attrs:
     if not is_constant(slope):
         raise Unsupported("its slope depends on the input")
     return {}
 
 
-@Op("softmax", layout=Layout.LAST_AXIS).spelled(aten.softmax.int, aten._softmax.default)
+SOFTMAX = Op("softmax", layout=Layout.LAST_AXIS, weighs=True, reads_extremes=True, decides=True)
+
+
+@SOFTMAX.spelled(aten.softmax.int, aten._softmax.default)
 def _softmax(node: fx.Node, x: Any, axis: int, *_: Any) -> Attrs:
     return {"axis": axis % max(node.meta["val"].ndim, 1)}
 
@@ -54,11 +61,12 @@ def _clamp(node: fx.Node, *_: Any) -> Attrs:
 
 
 _CLAMPS = (aten.relu, aten.relu6, aten.hardtanh, aten.clamp, aten.clip, aten.clamp_min, aten.clamp_max)
-for _op, _when in (
-    (Op("relu", commutes=True, kind="clamp"), lambda node: clamp_bounds(node) == (0, math.inf)),
-    (Op("relu6", kind="clamp"), lambda node: clamp_bounds(node) == (0, 6)),
-    (Op("clamp"), is_float),
+for _name, _commutes, _when in (
+    ("relu", True, lambda node: clamp_bounds(node) == (0, math.inf)),
+    ("relu6", True, lambda node: clamp_bounds(node) == (0, 6)),  # As long as it stays below its ceiling.
+    ("clamp", False, is_float),
 ):
+    _op = Op(_name, kind="clamp", clamps=True, commutes=_commutes, rescales=max)
     _op.spelled(*(packet.default for packet in _CLAMPS), when=_when)(_clamp)
 
 
@@ -71,22 +79,24 @@ def _function(node: Any, x: fx.Node, *settings: Any) -> Attrs:
     return {"function": function, "settings": settings}
 
 
-# Beyond these bounds the functions are within a 16-bit step of flat.
-_FLAT_BEYOND = {
-    "sigmoid": (-11.0, 11.0),
-    "tanh": (-5.6, 5.6),
-    "erf": (-3.0, 3.0),
-    "hardsigmoid": (-3.0, 3.0),
-    "hardswish": (-3.0, math.inf),
-    "gelu": (-4.5, math.inf),
-    "silu": (-12.0, math.inf),
-    "mish": (-12.0, math.inf),
-}
-_FUNCTIONS = (
-    "abs elu celu selu softplus log_sigmoid exp exp2 expm1 log log1p log2 log10 logit sqrt rsqrt reciprocal "
+_PLAIN = (
+    "abs elu celu selu softplus log_sigmoid exp2 log log1p log2 log10 logit sqrt rsqrt reciprocal "
     "sin cos tan asin acos atan sinh cosh asinh atanh"
 )
-for _name in (*_FLAT_BEYOND, *_FUNCTIONS.split()):
-    Op(_name, flat_beyond=_FLAT_BEYOND.get(_name)).spelled(getattr(aten, _name).default, when=is_float)(_function)
-Op("leaky_relu", commutes=True).spelled(aten.leaky_relu.default)(_function)
+# Beyond their bounds the functions are within a 16-bit step of flat.
+for _op in (
+    Op("sigmoid", flat_beyond=(-11.0, 11.0), decides=True),
+    Op("tanh", flat_beyond=(-5.6, 5.6)),
+    Op("erf", flat_beyond=(-3.0, 3.0)),
+    Op("hardsigmoid", flat_beyond=(-3.0, 3.0)),
+    Op("hardswish", flat_beyond=(-3.0, math.inf), rescales=max),
+    Op("gelu", flat_beyond=(-4.5, math.inf)),
+    Op("silu", flat_beyond=(-12.0, math.inf)),
+    Op("mish", flat_beyond=(-12.0, math.inf)),
+    Op("exp", reads_extremes=True),
+    Op("expm1", reads_extremes=True),
+    *map(Op, _PLAIN.split()),
+):
+    _op.spelled(getattr(aten, _op.name).default, when=is_float)(_function)
+Op("leaky_relu", commutes=True, rescales=max).spelled(aten.leaky_relu.default)(_function)
 Op("pow").spelled(aten.pow.Tensor_Scalar, when=lambda node: is_float(node) and node.args[1] not in (1, 2))(_function)

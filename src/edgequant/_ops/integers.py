@@ -2,13 +2,12 @@
 
 from typing import Any
 
-import torch
 from torch import fx
+
+from edgequant._torch import aten
 
 from .nodes import is_float
 from .record import Attrs, Op, Range, Unsupported
-
-aten: Any = torch.ops.aten
 
 RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
@@ -21,7 +20,7 @@ def _compare(node: Any, *_: Any) -> Attrs:
 Op("logical_and").plainly(aten.logical_and.default)
 Op("logical_or").plainly(aten.logical_or.default)
 Op("logical_not").plainly(aten.logical_not.default)
-Op("select", Range.SHARED, monotone=True).plainly(aten.where.self)
+Op("select", Range.SHARED, chooses=True, monotone=True).plainly(aten.where.self)
 
 
 @Op("cast").spelled(aten._to_copy.default)

@@ -1,22 +1,25 @@
 """Operators that move values without changing them."""
 
+from functools import partial
 from typing import Any
 
-import torch
 from torch import fx
 
+from edgequant._torch import aten
+
 from .nodes import arguments, shape_of
-from .record import Attrs, Layout, Op, Range
+from .record import Attrs, Call, Layout, Op, Range, Roles
 
-aten: Any = torch.ops.aten
-
-
-def _mover(name: str, layout: Layout = Layout.ANY) -> Op:
-    return Op(name, Range.SHARED, layout, monotone=True)
+_mover = partial(Op, range=Range.SHARED, commutes=True, monotone=True)
 
 
-RESHAPE, TRANSPOSE = _mover("reshape", Layout.RESHAPE), _mover("transpose", Layout.TRANSPOSE)
-SLICE, GATHER = _mover("slice"), _mover("gather")
+def _on_axis(call: Call) -> list[int]:
+    return [call.attrs["axis"]]
+
+
+RESHAPE = _mover("reshape", layout=Layout.RESHAPE, rearranges=True)
+TRANSPOSE = _mover("transpose", layout=Layout.TRANSPOSE, rearranges=True)
+SLICE = _mover("slice", along=lambda call: [arguments(call.node)[1] % len(shape_of(call.inputs[0]))])
 
 RESHAPE.plainly(
     *(aten.reshape.default, aten.view.default, aten._unsafe_view.default, aten.flatten.using_ints, aten.unflatten.int),
@@ -24,7 +27,7 @@ RESHAPE.plainly(
 )
 # Capture removes dropout, except from a graph that is to be trained.
 Op("dropout", Range.SHARED, Layout.RESHAPE, kind="reshape").plainly(aten.dropout.default, aten.feature_dropout.default)
-_mover("broadcast").plainly(aten.expand.default)
+_mover("broadcast", rearranges=True).plainly(aten.expand.default)
 
 
 @TRANSPOSE.spelled(aten.permute.default)
@@ -40,7 +43,7 @@ def _swap(node: fx.Node, x: Any, first: int = -1, second: int = -2) -> Attrs:
     return {"permutation": tuple(order)}
 
 
-@_mover("concat").spelled(aten.cat.default, aten.concat.default, aten.concatenate.default)
+@_mover("concat", joins=True, along=_on_axis).spelled(aten.cat.default, aten.concat.default, aten.concatenate.default)
 def _concat(node: fx.Node, parts: Any, axis: int) -> Attrs:
     return {"axis": axis % len(shape_of(node))}
 
@@ -61,7 +64,14 @@ def _pads_with_a_constant(node: fx.Node) -> bool:
     return node.target is aten.constant_pad_nd.default or arguments(node)[2] == "constant"
 
 
-@Op("pad", Range.SHARED).spelled(aten.pad.default, aten.constant_pad_nd.default, when=_pads_with_a_constant)
+def _padded_axes(call: Call) -> list[int]:
+    return [axis for axis, widths in enumerate(call.attrs["widths"]) if any(widths)]
+
+
+PAD = Op("pad", Range.SHARED, pads=True, along=_padded_axes, commutes=True)
+
+
+@PAD.spelled(aten.pad.default, aten.constant_pad_nd.default, when=_pads_with_a_constant)
 def _pad(node: fx.Node, x: Any, widths: list[int], *rest: Any) -> Attrs:
     """Widths may be negative here; lowering turns those into a slice."""
     pairs = list(zip(widths[::2], widths[1::2], strict=True))
@@ -69,11 +79,10 @@ def _pad(node: fx.Node, x: Any, widths: list[int], *rest: Any) -> Attrs:
     return {"widths": tuple(reversed(pairs)), "value": float(rest[-1] or 0)}
 
 
-@GATHER.spelled(aten.index_select.default)
+@_mover("gather", along=_on_axis).spelled(aten.index_select.default)
 def _index_select(_: fx.Node, x: fx.Node, axis: int, indices: Any) -> Attrs:
     return {"axis": axis % len(shape_of(x))}
 
 
-@Op("embedding", Range.SHARED, kind="gather").spelled(aten.embedding.default)
-def _embedding(*_: Any) -> Attrs:
-    return {"axis": 0}
+EMBEDDING = Op("embedding", Range.SHARED, kind="gather", table=Roles(1, 0, None), heavy=True, dynamic=True)
+EMBEDDING.spelled(aten.embedding.default)(lambda *_: {"axis": 0})

@@ -56,6 +56,11 @@ def module_stack(node: fx.Node) -> list[tuple[str, str]]:
     return [(path.partition("@")[0], str(kind)) for path, kind in (node.meta.get("nn_module_stack") or {}).values()]
 
 
+def module_of(node: fx.Node) -> str:
+    """The path of the innermost module that the node ran inside."""
+    return next((path for path, _ in reversed(module_stack(node))), "")
+
+
 def source_line(node: fx.Node) -> str:
     """The innermost line that is not torch's own, as `file:line`."""
     frames = _FRAME.findall(node.meta.get("stack_trace") or "")

@@ -1,7 +1,7 @@
 """What the rest of the project knows about an operator."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import fx
 
-from .nodes import arguments
+from .nodes import arguments, is_constant, shape_of
 
 Attrs = dict[str, Any]
 Reader = Callable[..., Attrs]
@@ -42,11 +42,29 @@ class Op:
     name: str
     range: Range = Range.OWN
     layout: Layout = Layout.ANY
-    commutes: bool = False  # A positive scale on each channel passes through it.
-    monotone: bool = False  # Clamping its inputs is the same as clamping its result.
-    flat_beyond: tuple[float, float] | None = None  # Inputs outside these bounds give what the bounds give.
-    operands: int | None = None  # Only so many of its tensors are quantized, if not all.
     kind: str = ""  # Its kind in the integer graph, if that is not its name.
+    operands: int | None = None  # Only so many of its tensors are quantized, if not all.
+    # What it computes.
+    signs: tuple[int, ...] = ()  # It sums its operands, element by element, with these signs.
+    multiplies: bool = False  # Element by element.
+    chooses: bool = False  # Each element is that of one operand, so a constant among them may saturate.
+    clamps: bool = False  # Between the bounds of its `clamp` attribute.
+    pads: bool = False  # With its `value` attribute.
+    joins: bool = False  # It lays its operands side by side.
+    rearranges: bool = False  # Its result is all of its one operand's values, in other places.
+    weighs: bool = False  # It turns the scores along its `axis` attribute into weights.
+    table: "Roles | None" = None  # It looks up rows of a table, which has these roles where it counts as a weight.
+    along: Callable[["Call"], Sequence[int]] = lambda _: ()  # The axes of its operand that it mixes, cuts or extends.
+    # What passes through it.
+    commutes: bool = False  # A positive scale on each channel of its first operand.
+    monotone: bool = False  # A clamp: that of its inputs is the same as that of its result.
+    flat_beyond: tuple[float, float] | None = None  # Inputs outside these bounds give what the bounds give.
+    # What quantizing it takes.
+    heavy: bool = False  # Its integer kernel is worth a conversion from float and back.
+    dynamic: bool = False  # It has a form with an integer weight and no fixed range for its input.
+    rescales: Callable[[Sequence[float]], float] | None = None  # From its operands' scales, that of its own sums.
+    reads_extremes: bool = False  # Its result hangs on the rare values that a range would give up.
+    decides: bool = False  # One close call can make all of its error.
 
     def spelled(
         self, *overloads: Any, when: Callable[[fx.Node], bool] | None = None, roles: "Roles | None" = None
@@ -112,6 +130,32 @@ class Call:
         """The attributes, as the integer graph names them. Needs static shapes, and may raise Unsupported."""
         return self.reader(self.node, *arguments(self.node))
 
+    @property
+    def is_stored(self) -> bool:
+        """Whether no weight or bias of it depends on the input."""
+        return all(map(is_constant, filter(None, (self.weight, self.bias))))
+
+    @property
+    def brings_values(self) -> bool:
+        """Whether it pads with anything but zeros."""
+        return self.op.pads and self.attrs["value"] != 0
+
+
+class Weighted(Call):
+    """A call that has a weight."""
+
+    weight: fx.Node
+    roles: Roles
+
+    @property
+    def axis(self) -> int:
+        """Of the channels in its input and its result, counted from the end."""
+        return 1 - len(shape_of(self.weight))
+
+    @property
+    def groups(self) -> int:
+        return self.attrs.get("groups", 1)
+
 
 OPS: dict[str, Op] = {}
 _SPELLINGS: dict[Any, list[_Spelling]] = defaultdict(list)
@@ -121,5 +165,11 @@ def read(node: fx.Node) -> Call | None:
     """The node as a known operator, or None."""
     for spelling in _SPELLINGS.get(node.target, ()) if node.op == "call_function" else ():
         if spelling.when is None or spelling.when(node):
-            return Call(node, spelling.op, spelling.reader, spelling.roles)
+            return (Weighted if spelling.roles else Call)(node, spelling.op, spelling.reader, spelling.roles)
     return None
+
+
+def maker_of(node: fx.Node) -> Call | None:
+    """The call that computed the node's values, wherever they have been put since."""
+    call = read(node)
+    return maker_of(call.inputs[0]) if call and call.op.rearranges else call

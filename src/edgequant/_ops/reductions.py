@@ -1,14 +1,14 @@
 """Reductions along axes."""
 
+from functools import partial
 from typing import Any
 
-import torch
 from torch import fx
+
+from edgequant._torch import aten
 
 from .nodes import arguments, is_float, shape_of
 from .record import Attrs, Op, Range
-
-aten: Any = torch.ops.aten
 
 
 def _axes(_: fx.Node, x: fx.Node, axes: Any = None, *rest: Any) -> Attrs:
@@ -25,10 +25,14 @@ def _over_an_image(node: fx.Node) -> bool:
     return len(shape_of(node.all_input_nodes[0])) == 4 and _axes(node, *arguments(node))["axes"] == (2, 3)
 
 
-GLOBAL_POOL = Op("global_pool", commutes=True, kind="mean")
+_linear = partial(Op, along=lambda call: call.attrs["axes"], commutes=True, rescales=max)
+_extreme = partial(Op, range=Range.SHARED, monotone=True, reads_extremes=True)
+
+GLOBAL_POOL = _linear("global_pool", kind="mean")
 GLOBAL_POOL.spelled(aten.mean.dim, when=_over_an_image)(_axes)
-Op("mean", commutes=True).spelled(aten.mean.dim, aten.mean.default, when=_of_floats)(_axes)
-Op("sum", commutes=True).spelled(aten.sum.dim_IntList, aten.sum.default, when=_of_floats)(_axes)
-Op("reduce_max", Range.SHARED, monotone=True).spelled(aten.amax.default, aten.max.default, when=_of_floats)(_axes)
-Op("reduce_min", Range.SHARED, monotone=True).spelled(aten.amin.default, aten.min.default, when=_of_floats)(_axes)
-Op("argmax").spelled(aten.argmax.default, when=lambda node: _of_floats(node) and arguments(node)[1] is not None)(_axes)
+_linear("mean").spelled(aten.mean.dim, aten.mean.default, when=_of_floats)(_axes)
+_linear("sum").spelled(aten.sum.dim_IntList, aten.sum.default, when=_of_floats)(_axes)
+_extreme("reduce_max").spelled(aten.amax.default, aten.max.default, when=_of_floats)(_axes)
+_extreme("reduce_min").spelled(aten.amin.default, aten.min.default, when=_of_floats)(_axes)
+ARGMAX = Op("argmax", reads_extremes=True, decides=True)
+ARGMAX.spelled(aten.argmax.default, when=lambda node: _of_floats(node) and arguments(node)[1] is not None)(_axes)

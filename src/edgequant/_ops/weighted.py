@@ -1,20 +1,20 @@
 """Convolutions and matrix products."""
 
+import math
 from typing import Any
 
-import torch
 from torch import fx
+
+from edgequant._torch import aten
 
 from .nodes import is_constant, shape_of
 from .record import Attrs, Layout, Op, Roles, Unsupported
 from .windows import per_axis
 
-aten: Any = torch.ops.aten
-
-CONV = Op("conv", layout=Layout.CHANNELS_LAST)
-CONV_TRANSPOSE = Op("conv_transpose", layout=Layout.CHANNELS_LAST)
-LINEAR = Op("linear", layout=Layout.LAST_AXIS)
-MATMUL = Op("matmul", layout=Layout.MATRIX)
+CONV = Op("conv", layout=Layout.CHANNELS_LAST, heavy=True)
+CONV_TRANSPOSE = Op("conv_transpose", layout=Layout.CHANNELS_LAST, heavy=True)
+LINEAR = Op("linear", layout=Layout.LAST_AXIS, heavy=True, dynamic=True)
+MATMUL = Op("matmul", layout=Layout.MATRIX, heavy=True, rescales=math.prod)
 
 
 def _stored_matrix(node: Any) -> bool:

@@ -1,20 +1,21 @@
 """Pools and resizes."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
-import torch
 from torch import fx
+
+from edgequant._torch import aten
 
 from .nodes import arguments, shape_of
 from .record import Attrs, Layout, Op, Range
 from .reductions import GLOBAL_POOL
 
-aten: Any = torch.ops.aten
-
-AVG_POOL = Op("avg_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
-MAX_POOL = Op("max_pool", Range.SHARED, Layout.CHANNELS_LAST, commutes=True, monotone=True)
-RESIZE = Op("resize", Range.SHARED, Layout.CHANNELS_LAST, commutes=True)
+_on_images = partial(Op, range=Range.SHARED, layout=Layout.CHANNELS_LAST, commutes=True)
+_pool = partial(_on_images, along=lambda call: range(len(shape_of(call.node)))[-_axes(call.node) :])
+AVG_POOL, MAX_POOL = _pool("avg_pool"), _pool("max_pool", monotone=True)
+RESIZE = _on_images("resize", along=lambda call: range(2, len(shape_of(call.node))))
 
 _ADAPTIVE = (aten.adaptive_avg_pool1d.default, aten.adaptive_avg_pool2d.default)
 _POOLS_1D = (aten.avg_pool1d.default, aten.max_pool1d.default, aten.adaptive_avg_pool1d.default)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
-from edgequant._capture import Captured, canonicalize, capture, require_supported
+from edgequant._capture import Captured, capture, require_supported
 from edgequant._capture.edits import EXAMPLE_SHAPE
 from edgequant._data.arguments import Binding, tensors_of
 from edgequant._errors import Error
@@ -16,6 +16,7 @@ from edgequant._progress import step
 from edgequant._quantize.float_operators import keep_for, runs_float
 from edgequant._quantize.selection import modules_of
 from edgequant._torch import pytree
+from edgequant._transform import canonicalize
 from edgequant._verify.operators import check_canonical
 
 from .options import Options

@@ -8,9 +8,8 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from edgequant._capture import Captured, canonicalize, capture, flat_copy, require_supported, run_stacked
+from edgequant._capture import Captured, capture, flat_copy, require_supported, run_stacked
 from edgequant._capture.batch_size import free_batch
-from edgequant._capture.modes import plain_norms, to_inference
 from edgequant._data.arguments import tensors_of
 from edgequant._errors import Error
 from edgequant._ops import dtype_of, read, shape_of
@@ -19,6 +18,8 @@ from edgequant._quantize.pt2e.observers import is_prepared
 from edgequant._quantize.qdq import parse
 from edgequant._targets import Precision, Target
 from edgequant._torch import pytree
+from edgequant._transform import canonicalize
+from edgequant._transform.modes import plain_norms, to_inference
 from edgequant._verify.quality import Run
 
 

@@ -7,8 +7,8 @@ import torch
 from torch import fx
 
 from edgequant._capture import constant_value
-from edgequant._capture.attention import MASK_FILL
 from edgequant._ops import Call, is_constant, is_float, read
+from edgequant._transform.attention import MASK_FILL
 
 _HUGE, _GAP = 9e3, 4.0
 

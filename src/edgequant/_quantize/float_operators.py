@@ -6,19 +6,12 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._capture.decompositions import decomposition_of
+from edgequant._capture.decompositions import decomposition_of, is_always_rewritten
 from edgequant._ops import read
 from edgequant._targets import Target
-from edgequant._torch import pytree, schema_of
+from edgequant._torch import pytree
 
 from .selection import Selection
-
-# These vanish, fold into a neighbour, or hide a weight.
-_ALWAYS_REWRITTEN = {
-    *("clone", "contiguous", "alias", "detach", "lift_fresh_copy", "dropout", "feature_dropout"),
-    *("batch_norm", "_native_batch_norm_legit_no_training", "convolution", "addmm"),
-    *("lstm", "gru", "rnn_tanh", "rnn_relu", "lstm_cell", "gru_cell", "rnn_tanh_cell", "rnn_relu_cell"),
-}
 
 
 def runs_float(target: Target) -> bool:
@@ -30,17 +23,20 @@ def keep_for(target: Target, selection: Selection | None = None) -> Callable[[fx
     """The `keep` of `canonicalize`. Without a selection, it is for a graph that is already quantized."""
 
     def keep(node: Any) -> bool:
-        name = operator_name(node)
-        if not runs_float(target) or name in _ALWAYS_REWRITTEN:
+        if not runs_float(target) or is_always_rewritten(node):
             return False
         precision = selection.choose(node)[0] if selection else None
-        if precision is None or precision.dynamic or name in target.keeps_whole or not gives_floats(node):
+        if (
+            precision is None
+            or precision.dynamic
+            or operator_name(node) in target.keeps_whole
+            or not gives_floats(node)
+        ):
             return True
-        rule = decomposition_of(node, training=False) if schema_of(node.target) else None
-        if rule is None:
+        if (rule := decomposition_of(node, training=False)) is None:
             return False
-        # Attention is worth opening only for its products. Other rules are written for fixed sizes.
-        is_futile = name == "scaled_dot_product_attention" and "matmul" not in (target.quantizes or ())
+        is_futile = bool(rule.needs) and rule.needs not in (target.quantizes or ())
+        # Rules are written for fixed sizes.
         return rule.wide or is_futile or (_has_symbolic_sizes(node) and read(node) is None)
 
     return keep

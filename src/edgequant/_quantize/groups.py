@@ -15,7 +15,6 @@ from .plan import Edge, Grid, Group, Interval, Plan, Step
 
 # A tensor that is also read elsewhere gives up at most two bits to share a range.
 _MOST_WIDENING = 4.0
-_BOUNDING = ("select", "maximum", "minimum")
 
 
 class _Slots:
@@ -88,11 +87,10 @@ def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.No
             _read(slots, (operand, node), Grid.of(step.precision, symmetric=step.symmetric))
         return
     # A constant that only bounds or fills the result need not be held exactly: it may saturate.
-    edges = [slots.add((x, node), grid, None if is_constant(x) and op.name in _BOUNDING else x) for x in operands]
+    edges = [slots.add((x, node), grid, None if is_constant(x) and op.chooses else x) for x in operands]
     for edge in edges:
         slots.join(node if node in slots.parent else edges[0], edge)
-    brings_values = op.name == "pad" and step.call.attrs["value"] != 0
-    all_agree = len({slots.fixed_of(operand) for operand in operands}) == 1 and not brings_values
+    all_agree = len({slots.fixed_of(operand) for operand in operands}) == 1 and not step.call.brings_values
     for operand in operands:
         fits = slots.grid.get(operand) == grid and (all_agree or not slots.fixed_of(operand))
         if fits and not (observed and _would_drown(operand, node, observed)):

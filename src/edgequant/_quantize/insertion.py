@@ -9,16 +9,14 @@ from torch import fx, nn
 from edgequant._capture import FLOAT, constant_value
 from edgequant._numerics import QParams, integer_range
 from edgequant._ops import is_constant
+from edgequant._torch import aten, quantized
 
 from . import qdq  # noqa: F401  (registers the operators)
-from .parameters import Parameters, QuantizedWeight
-from .plan import Group, Plan, Step
+from .parameters import Parameters
+from .plan import Group, Layer, Plan, Step
 from .planner import UNGROUPED
 
 WIDER = "edgequant_wider"  # A key of `node.meta`: why a weight has more bits than were asked for.
-
-aten: Any = torch.ops.aten
-quantized: Any = torch.ops.quantized_decomposed
 
 
 def insert_qdq(module: fx.GraphModule, plan: Plan, parameters: Parameters) -> fx.GraphModule:
@@ -38,31 +36,30 @@ class _Writer:
 
     def copy(self, node: fx.Node) -> None:
         step = self.plan.steps.get(node)
-        value = self._dynamic(step) if step and step.precision and step.precision.dynamic else self._copy(node, step)
+        value = self._dynamic(step) if isinstance(step, Layer) and step.precision.dynamic else self._copy(node, step)
         if group := self.plan.results.get(node):
             self.values[node, group] = value = self._round(value, self.parameters.activations[group])
         self.values[node, None] = value
 
     def _copy(self, node: fx.Node, step: Step | None) -> fx.Node:
-        operands = self._weights(step) if step and node in self.parameters.weights else {}
+        operands = self._weights(step) if isinstance(step, Layer) else {}
         for operand in node.all_input_nodes:
             if operand not in operands:
                 operands[operand] = self._read(operand, self.plan.edges.get((operand, node)))
         value = self.graph.node_copy(node, operands.__getitem__)
-        if step and step.call and step.call.roles and node in self.parameters.weights:
+        if isinstance(step, Layer):
             self._set_bias(step, value)
         if step and step.precision is None:
             value.meta[FLOAT] = step.reason
         return value
 
-    def _dynamic(self, step: Step) -> fx.Node:
+    def _dynamic(self, step: Layer) -> fx.Node:
         """Any spelling of a linear layer becomes `linear`, since groups run along a weight's last axis."""
-        assert step.call and step.call.weight and step.call.roles and step.precision
         weight, x = self.parameters.weights[step.node], self._read(step.call.inputs[0], None)
         values = weight.values.movedim(step.call.roles.channel_axis, 0).contiguous()
         rows = self._dequantized(step.call.weight, values, weight.scales, 0, step.precision.weight_limits)
         arguments: list[fx.Node | None]
-        if step.operator == "embedding":
+        if step.op.table:
             target, arguments = aten.embedding.default, [rows, x]
         else:
             bias = None if weight.bias is None else self._store(step.call.bias or step.node, weight.bias.flatten())
@@ -99,17 +96,15 @@ class _Writer:
         integers.meta["val"] = value.meta["val"].to(getattr(torch, q.dtype))
         return self._call(value, quantized.dequantize_per_tensor.default, integers, *_arguments(q))
 
-    def _weights(self, step: Step) -> dict[fx.Node, Any]:
-        assert step.call and step.call.weight and step.call.roles and step.precision
+    def _weights(self, step: Layer) -> dict[fx.Node, Any]:
         weight, axis = self.parameters.weights[step.node], step.call.roles.channel_axis
         dequantized = self._dequantized(
             step.call.weight, weight.values, weight.scales, axis, step.precision.weight_limits
         )
         return {step.call.weight: dequantized} | ({step.call.bias: None} if step.call.bias else {})
 
-    def _set_bias(self, step: Step, copy: fx.Node) -> None:
-        assert step.call and step.call.roles
-        weight: QuantizedWeight = self.parameters.weights[step.node]
+    def _set_bias(self, step: Layer, copy: fx.Node) -> None:
+        weight = self.parameters.weights[step.node]
         if weight.bias is None or step.call.roles.bias is None:
             return
         scales = weight.scales * self.parameters.activations[self.plan.edges[step.call.inputs[0], step.node]].scale

@@ -5,16 +5,12 @@ from dataclasses import dataclass, field, fields
 
 from torch import fx
 
-from edgequant._ops import is_constant, module_stack
+from edgequant._ops import is_constant, module_of
 from edgequant._targets import Precision
 
 from .selection import Choice, Selection
 
 _DEFAULT = "default"
-
-
-def module_of(node: fx.Node) -> str:
-    return next((path for path, _ in reversed(module_stack(node))), "")
 
 
 def free_layers(graph: fx.Graph, selection: Selection) -> list[str]:

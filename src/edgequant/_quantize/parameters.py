@@ -1,6 +1,5 @@
 """The numbers that fill in a Plan: each group's scale, and each weight's integers."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -13,12 +12,11 @@ from edgequant._numerics import QParams
 from edgequant._numerics.qparams import SMALLEST_SCALE
 from edgequant._targets import Precision
 
-from .plan import Group, Interval, Plan, Step
+from .plan import Group, Interval, Layer, Plan, Step
 
 _LARGEST_BIAS = 2.0**30  # Half of int32, which leaves room for the sum that it is added to.
 # Kernels hold the ratio of their input and output scales in fixed point. These bounds suit every runtime.
 _SMALLEST_RATIO, _LARGEST_RATIO = 2.0**-24, 2.0**7
-_RESCALING = ("add", "sub", "mean", "global_pool", "sum", "relu", "relu6", "clamp", "leaky_relu", "prelu", "hardswish")
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,9 @@ class QuantizedWeight:
     values: torch.Tensor
     scales: torch.Tensor
     bias: torch.Tensor | None  # Still float: its scale follows from the input's.
+
+    def real(self, axis: int) -> torch.Tensor:
+        return self.values * spread(self.scales, axis, self.values.shape)
 
 
 @dataclass(frozen=True)
@@ -59,17 +60,14 @@ def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> 
 def finest_step(step: Step, plan: Plan, chosen: Mapping[Group, QParams]) -> float:
     operands = step.call.inputs if step.call else ()
     scales = [chosen[plan.edges[x, step.node]].scale for x in operands if (x, step.node) in plan.edges]
-    if scales and step.call and step.call.weight and step.precision:
-        scales.append(float(constant_value(step.call.weight).abs().max()) / step.precision.weight_limits[1])
-    elif step.operator not in ("mul", "matmul"):
-        scales = [max(scales)] if scales and step.operator in _RESCALING else []
-    return math.prod(scales) / _LARGEST_RATIO if scales else 0.0
+    if scales and isinstance(step, Layer):
+        weight_scale = float(constant_value(step.call.weight).abs().max()) / step.precision.weight_limits[1]
+        return scales[0] * weight_scale / _LARGEST_RATIO
+    return step.op.rescales(scales) / _LARGEST_RATIO if scales and step.op.rescales else 0.0
 
 
-def nearest_weight(step: Step, plan: Plan, activations: Mapping[Group, QParams]) -> QuantizedWeight:
-    assert step.call and step.call.weight and step.call.roles and step.precision
-    weight, axis = constant_value(step.call.weight), step.call.roles.channel_axis
-    bias = constant_value(step.call.bias) if step.call.bias else None
+def nearest_weight(step: Layer, plan: Plan, activations: Mapping[Group, QParams]) -> QuantizedWeight:
+    weight, bias, axis = constant_value(step.call.weight), step.bias, step.call.roles.channel_axis
     low, high = step.precision.weight_limits
     peaks = weight.abs().amax([other for other in range(weight.ndim) if other != axis])
     if not (peaks.isfinite().all() and (bias is None or bias.isfinite().all())):
@@ -96,10 +94,9 @@ def stored_group_scales(scales: torch.Tensor) -> torch.Tensor:
 
 
 def least_weight_scales(
-    step: Step, plan: Plan, activations: Mapping[Group, QParams], bias: torch.Tensor | None
+    step: Layer, plan: Plan, activations: Mapping[Group, QParams], bias: torch.Tensor | None
 ) -> torch.Tensor:
     """For each channel, the scale below which its bias would overflow or its multiplier vanish."""
-    assert step.call and step.call.weight and step.call.roles
     channels = step.call.weight.meta["val"].shape[step.call.roles.channel_axis]
     source, result = plan.edges.get((step.call.inputs[0], step.node)), plan.result_of(step)
     if source is None or result is None:
@@ -112,13 +109,8 @@ def least_weight_scales(
     return torch.maximum(least, bias.abs().cpu().reshape(-1, channels).amax(0) / (scale * _LARGEST_BIAS))
 
 
-def along(scales: torch.Tensor, axis: int, rank: int) -> torch.Tensor:
-    """Scales shaped to broadcast along one axis of a weight."""
-    return scales.reshape([-1 if other == axis else 1 for other in range(rank)])
-
-
 def spread(scales: torch.Tensor, axis: int, shape: torch.Size) -> torch.Tensor:
     """The scales of any QuantizedWeight, shaped to broadcast over its values."""
     if scales.ndim < 2:
-        return along(scales, axis, len(shape))
+        return scales.reshape([-1 if other == axis else 1 for other in range(len(shape))])
     return scales.repeat_interleave(shape[1 - axis] // scales.shape[1], 1).movedim(0, axis)

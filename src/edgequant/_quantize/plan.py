@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import torch
 from torch import fx
 
+from edgequant._capture import constant_value
 from edgequant._numerics import QParams, qparams_for_range
-from edgequant._ops import Call, module_stack
+from edgequant._ops import Call, Op, Weighted, module_of
 from edgequant._targets import Precision
 
 Interval = tuple[float, float]
@@ -73,11 +75,26 @@ class Step:
 
     @property
     def module(self) -> str:
-        return next((path for path, _ in reversed(module_stack(self.node))), "")
+        return module_of(self.node)
+
+    @property
+    def op(self) -> Op:
+        return self.call.op if self.call else Op(str(self.node.target))
 
     @property
     def operator(self) -> str:
-        return self.call.op.name if self.call else str(self.node.target)
+        return self.op.name
+
+
+class Layer(Step):
+    """A step whose weight is quantized."""
+
+    call: Weighted
+    precision: Precision
+
+    @property
+    def bias(self) -> torch.Tensor | None:
+        return constant_value(self.call.bias) if self.call.bias else None
 
 
 @dataclass(frozen=True)
@@ -112,9 +129,8 @@ class Plan:
     def groups(self) -> list[Group]:
         return list(dict.fromkeys([*self.results.values(), *self.edges.values()]))
 
-    def weighted(self) -> Iterator[Step]:
-        """The steps whose weights are quantized, in the order that they run."""
-        return (step for step in self.steps.values() if step.precision and step.call and step.call.weight)
+    def weighted(self) -> Iterator[Layer]:
+        return (step for step in self if isinstance(step, Layer))
 
     def result_of(self, step: Step) -> Group | None:
         """The group of what a step gives, after any activation that it absorbs."""
@@ -131,7 +147,7 @@ class Plan:
         rows = [("module", "operator", "precision", "why")]
         for step in self:
             why = step.reason + (f"; fused with {self.steps[step.fused_into].operator}" if step.fused_into else "")
-            if step.precision and step.call and step.call.weight and not step.per_channel:
+            if isinstance(step, Layer) and not step.per_channel:
                 why += "; one scale for the weight"
             rows.append((step.module or "-", step.operator, str(step.precision or "float"), why))
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]

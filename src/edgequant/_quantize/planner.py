@@ -8,20 +8,17 @@ from torch import fx
 
 from edgequant._capture import WIDE
 from edgequant._numerics import QParams
-from edgequant._ops import Call, Op, Range, is_constant, is_float, read, shape_of
-from edgequant._ops.record import Roles
+from edgequant._ops import Call, Op, Range, Weighted, is_constant, is_float, read, shape_of
 from edgequant._targets import Precision, Target
 
 from .float_operators import operator_name, runs_float
 from .groups import grouped
-from .plan import Grid, Interval, Plan, Step
+from .plan import Grid, Interval, Layer, Plan, Step
 from .selection import Selection
 
 UNGROUPED = "8-bit weights"  # How the reason starts, for a weight that could not be cut into groups.
 
 _EVERYTHING = (-math.inf, math.inf)
-_WORTH_CONVERTING = ("conv", "conv_transpose", "linear", "matmul", "embedding")
-_TABLE_ROLES = Roles(input=1, weight=0, bias=None)
 
 
 def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
@@ -71,7 +68,7 @@ def _step(node: fx.Node, target: Target, selection: Selection) -> Step:
         precision, reason = replace(precision, activation_bits=16, activation_range=None), "8 bits are too few here"
     name, dtype = call.op.name, Grid.of(precision).dtype
     fixed = target.fixed.get(name, {}).get(dtype)
-    return Step(
+    return (Layer if call.weight else Step)(
         node,
         call,
         precision,
@@ -90,9 +87,9 @@ def _whole(node: fx.Node, target: Target) -> Call | None:
 
 
 def _unfit(call: Call) -> str | None:
-    if not all(is_constant(operand) for operand in (call.weight, call.bias) if operand):
+    if not call.is_stored:
         return "its weight or bias depends on the input"
-    if is_float(call.node) and call.op.name != "embedding" and not all(map(is_float, call.inputs)):
+    if is_float(call.node) and not call.op.table and not all(map(is_float, call.inputs)):
         return "it mixes floats and integers"
     return None
 
@@ -100,7 +97,7 @@ def _unfit(call: Call) -> str | None:
 def _stranded(steps: Mapping[fx.Node, Step]) -> dict[fx.Node, Step]:
     """Operators without weights that lie between float ones. Converting there and back would only cost."""
     static = [step for step in steps.values() if step.call and step.precision and not step.precision.dynamic]
-    weighted = {step.node for step in static if step.operator in _WORTH_CONVERTING}
+    weighted = {step.node for step in static if step.op.heavy}
     fed, feeding = set(weighted), set(weighted)
     for step in static:
         assert step.call
@@ -115,18 +112,17 @@ def _stranded(steps: Mapping[fx.Node, Step]) -> dict[fx.Node, Step]:
 
 def _dynamic_step(node: fx.Node, call: Call | None, precision: Precision, reason: str) -> Step:
     """Only weights get fixed parameters. An embedding's table counts as one, with a channel for each row."""
-    if call and call.op.name == "embedding":
-        call = replace(call, roles=_TABLE_ROLES)
-    elif not call or call.op.name != "linear":
+    if call and call.op.table:
+        call = Weighted(node, call.op, call.reader, call.op.table)
+    if not (isinstance(call, Weighted) and call.op.dynamic):
         return Step(node, call, None, f"{precision} quantizes only linear layers and embeddings")
-    assert call.weight and call.roles
     if not all(is_constant(operand) and is_float(operand) for operand in (call.weight, call.bias) if operand):
         return Step(node, call, None, "its weight or bias is not a stored float tensor")
     width = shape_of(call.weight)[1 - call.roles.channel_axis]
     if precision.group_size and width % precision.group_size:
         reason = f"{UNGROUPED}, as groups of {precision.group_size} do not divide its width of {width}"
         precision = Precision(dynamic=True)
-    return Step(node, call, precision, reason)
+    return Layer(node, call, precision, reason)
 
 
 def _fuses(step: Step, user: Step, target: Target) -> bool:
@@ -142,7 +138,7 @@ def _useful_ranges(graph: fx.Graph, steps: Mapping[fx.Node, Step]) -> dict[fx.No
     def wanted_by(call: Call | None) -> Interval:
         if call is None:
             return _EVERYTHING
-        if "clamp" in (call.op.name, call.op.kind):
+        if call.op.clamps:
             return call.attrs["clamp"]
         return useful.get(call.node, _EVERYTHING) if call.op.monotone else call.op.flat_beyond or _EVERYTHING
 

@@ -44,7 +44,7 @@ class RangeRule:
         step, group = plan.steps.get(node), plan.results.get(node)
         reader = plan.steps.get(next(iter(node.users), node))
         softmax = None
-        if len(node.users) == 1 and reader and reader.precision and reader.call and reader.operator == "softmax":
+        if len(node.users) == 1 and reader and reader.precision and reader.call and reader.op.weighs:
             softmax = reader.call.attrs["axis"] - len(shape_of(node)), reader.precision.activation_bits
         levels = group.grid.qmax - group.grid.qmin if group and step and step.operator in ("select", "pad") else None
         role = "result" if step else "input" if node.op == "placeholder" else "constant"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-from edgequant._ops import is_float, read
+from edgequant._ops import is_float, maker_of
 from edgequant._quantize.parameters import Parameters
 from edgequant._quantize.plan import Plan
 
@@ -15,7 +15,6 @@ from .simulation import Simulator, varying
 
 Answers = list[list[torch.Tensor]]  # For each chunk, a tensor for each output.
 
-_DECISIONS = ("softmax", "sigmoid", "argmax")
 _TEMPERATURE = 2.0
 
 
@@ -36,12 +35,10 @@ def answers(
 
 
 def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
-    call = read(node)
-    while call and call.op.name in ("reshape", "transpose"):
-        call = read(call.inputs[0])
-    if call is None or call.op.name not in _DECISIONS:
+    call = maker_of(node)
+    if call is None or not call.op.decides:
         return node, None
-    return call.inputs[0], call.attrs["axis"] + 1 if call.op.name == "softmax" else None
+    return call.inputs[0], call.attrs["axis"] + 1 if call.op.weighs else None
 
 
 def _odds(scores: torch.Tensor, axis: int) -> torch.Tensor:

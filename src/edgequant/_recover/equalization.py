@@ -6,12 +6,12 @@ import torch
 from torch import fx
 
 from edgequant._capture import constant_value, set_constant
-from edgequant._capture.edits import tidy
-from edgequant._ops import arguments, read
-from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._capture.edits import copied, tidy
+from edgequant._ops import Weighted, arguments, read
+from edgequant._quantize.plan import Group, Layer, Plan, Step
+from edgequant._transform.channels import Holder, Span
+from edgequant._transform.matrices import from_matrix, to_matrix
 
-from .channels import Holder, Span
-from .matrices import from_matrix, to_matrix
 from .statistics import Channels, Statistics
 
 _MOST_GAIN = 2.0**12
@@ -21,9 +21,7 @@ _WORTHWHILE = 0.95
 
 def equalize(module: fx.GraphModule, plan: Plan, channels: Channels) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
     """A copy of the module, and each node's copy. No channel outgrows its tensor, so the ranges still hold."""
-    graph, copies = fx.Graph(), {}  # type: ignore[var-annotated]
-    graph.output(graph.graph_copy(module.graph, copies))
-    copy = fx.GraphModule(module, graph)
+    copy, copies = copied(module)
     for span in channels.spans:
         if (gains := _choose_gains(span, plan, channels.statistics)) is not None:
             for holder in (*span.sources, *span.terms):
@@ -74,7 +72,7 @@ def _operand(holder: Holder) -> fx.Node:
 def _magnitudes(holder: Holder) -> torch.Tensor:
     """[groups, outputs, input channels]: the greatest weight between each pair."""
     value = constant_value(holder.constant).abs()
-    if holder.call.weight:
+    if isinstance(holder.call, Weighted):
         return to_matrix(holder.call, value).amax(2)
     return value.movedim(holder.axis, 0).reshape(value.shape[holder.axis], 1, -1).amax(2, keepdim=True)
 
@@ -83,11 +81,11 @@ def _levels(step: Step) -> float:
     """The greatest integer of a call's constant."""
     if step.precision is None:
         return torch.inf
-    return (step.precision.weight_limits if step.call and step.call.weight else step.precision.activation_limits)[1]
+    return (step.precision.weight_limits if isinstance(step, Layer) else step.precision.activation_limits)[1]
 
 
 def _has_one_scale(step: Step) -> bool:
-    return step.precision is not None and not (step.call and step.call.weight and step.per_channel)
+    return step.precision is not None and not (isinstance(step, Layer) and step.per_channel)
 
 
 def _noise_model(holder: Holder, plan: Plan, statistics: Statistics) -> Callable[[torch.Tensor], float]:
@@ -126,8 +124,7 @@ def _source_penalty(span: Span, plan: Plan, gains: torch.Tensor) -> float:
 
 def _scale(node: fx.Node, holder: Holder, factors: torch.Tensor, *, of_result: bool) -> None:
     call = read(node)
-    assert call
-    if not (call.weight and call.roles):
+    if not isinstance(call, Weighted):
         position = arguments(holder.call.node).index(holder.constant)
         value = constant_value(arguments(node)[position])
         set_constant(node, position, value * factors.reshape(-1, *[1] * (-1 - holder.axis)))

@@ -10,12 +10,12 @@ import torch
 
 from edgequant._capture import constant_value
 from edgequant._numerics import QParams
-from edgequant._ops import Call, shape_of
-from edgequant._quantize.parameters import QuantizedWeight, least_weight_scales, spread, stored_group_scales
-from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._ops import Weighted, shape_of
+from edgequant._quantize.parameters import QuantizedWeight, least_weight_scales, stored_group_scales
+from edgequant._quantize.plan import Group, Layer, Plan
+from edgequant._transform.matrices import from_matrix, patches, positions, to_matrix
 
 from .gain import lost_gain
-from .matrices import from_matrix, patches, positions, to_matrix
 from .metric import Metric, metrics
 from .rounding import Scaling, round_weight
 
@@ -27,9 +27,8 @@ class _Work(NamedTuple):
     widest: int  # So many columns are fitted together.
 
 
-def _work_for(step: Step) -> _Work:
+def _work_for(step: Layer) -> _Work:
     """Finely rounded weights have less to gain from it."""
-    assert step.precision
     return _Work(48 << 20, 4608) if step.precision.weight_bits < 7 else _Work(12 << 20, 1152)
 
 
@@ -41,10 +40,9 @@ class Rows:
     y: torch.Tensor
 
     @classmethod
-    def joined(cls, call: Call, parts: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> "Rows":
-        groups = call.attrs.get("groups", 1)
-        x = torch.cat([x.unflatten(2, (groups, -1)).permute(2, 0, 1, 3) for x, _ in parts], 1).flatten(2)
-        y = torch.cat([y.unflatten(1, (groups, -1)).transpose(0, 1) for _, y in parts], 1)
+    def joined(cls, call: Weighted, parts: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> "Rows":
+        x = torch.cat([x.unflatten(2, (call.groups, -1)).permute(2, 0, 1, 3) for x, _ in parts], 1).flatten(2)
+        y = torch.cat([y.unflatten(1, (call.groups, -1)).transpose(0, 1) for _, y in parts], 1)
         return cls(x.contiguous(), y.contiguous())
 
 
@@ -54,16 +52,15 @@ class Fitted:
     unrounded: torch.Tensor  # Its values just before rounding, which is where learning starts from.
 
 
-def rows_wanted(step: Step) -> int:
+def rows_wanted(step: Layer) -> int:
     call = step.call
-    assert call and call.weight
     groups, outputs, taps, channels = to_matrix(call, torch.empty(shape_of(call.weight), device="meta")).shape
     affordable = _work_for(step).values // (groups * (taps * channels + outputs))
     return min(max(affordable, _LEAST_ROWS if groups < outputs else _LEAST_ROWS // 2), _MOST_ROWS)
 
 
 def draw_rows(
-    call: Call, x: torch.Tensor, y: torch.Tensor, count: int, generator: torch.Generator
+    call: Weighted, x: torch.Tensor, y: torch.Tensor, count: int, generator: torch.Generator
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Up to `count` patches of a stacked input, and the stacked result at the same places."""
     x, y = positions(call, x), positions(call, y)
@@ -76,14 +73,13 @@ def draw_rows(
 
 
 def fit_layer(
-    steps: Sequence[Step], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, held_out: Rows
+    steps: Sequence[Layer], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, held_out: Rows
 ) -> Fitted | None:
     """For the calls that share a weight; several keep their own biases. `rows` is used up.
 
     None if the numbers are too extreme to fit.
     """
     call, precision = steps[0].call, steps[0].precision
-    assert call and call.weight and call.roles and precision
     x, y, alone = rows.x, rows.y, len(steps) == 1
     weight = to_matrix(call, constant_value(call.weight).to(x.device)).flatten(2).mT
     bias = constant_value(call.bias).to(x.device).reshape(len(x), 1, -1) if call.bias else torch.zeros_like(y[:, :1])
@@ -100,7 +96,7 @@ def fit_layer(
         drift = y_mean - x_mean @ weight - bias
 
     # Twice the least, as the bias is yet to change a little.
-    biases = [(bias + drift).flatten()] if corrects else [_bias_of(step) for step in steps]
+    biases = [(bias + drift).flatten()] if corrects else [step.bias for step in steps]
     least = [2 * least_weight_scales(s, plan, activations, b) for s, b in zip(steps, biases, strict=True)]
     scaling = _scaling(steps[0], weight, torch.stack(least).amax(0).to(x.device))
     unrounded, scales = round_weight(weight, [metric for metric, _ in parts], scaling)
@@ -112,7 +108,7 @@ def fit_layer(
         bias = y_mean - x_mean @ (values * scales.repeat_interleave(scaling.width, 1))
     if not all(part.isfinite().all() for part in (unrounded, scales, bias)):
         return None
-    kept_bias = bias.flatten().cpu() if corrects else _bias_of(steps[0])
+    kept_bias = bias.flatten().cpu() if corrects else steps[0].bias
     values = from_matrix(call, values.mT.to(torch.int8)).cpu()
     return Fitted(
         QuantizedWeight(values, _as_stored(steps[0], scales).cpu(), kept_bias), from_matrix(call, unrounded.mT)
@@ -133,32 +129,27 @@ def _refitted(
     return weight + change * (share * 4).round() / 4
 
 
-def error_on(rows: Rows, step: Step, weight: QuantizedWeight) -> float:
-    assert step.call and step.call.roles
-    real = weight.values * spread(weight.scales, step.call.roles.channel_axis, weight.values.shape)
+def error_on(rows: Rows, step: Layer, weight: QuantizedWeight) -> float:
+    real = weight.real(step.call.roles.channel_axis)
     result = rows.x @ to_matrix(step.call, real.to(rows.x.device)).flatten(2).mT
     if weight.bias is not None:
         result += weight.bias.to(result.device).reshape(len(result), 1, -1)
     return float(result.sub_(rows.y).square_().sum())
 
 
-def _bias_of(step: Step) -> torch.Tensor | None:
-    return constant_value(step.call.bias) if step.call and step.call.bias else None
-
-
-def _scaling(step: Step, weight: torch.Tensor, least: torch.Tensor) -> Scaling:
-    assert step.precision
+def _scaling(step: Layer, weight: torch.Tensor, least: torch.Tensor) -> Scaling:
     limits, (_, columns, outputs) = step.precision.weight_limits, weight.shape
     if step.precision.group_size:
         return Scaling(limits, step.precision.group_size, (), stored_group_scales)
-    tied = (0, 2) if not step.per_channel else (0,) if step.operator == "conv_transpose" else ()
+    # The groups of a transposed convolution share their scales.
+    tied = (0, 2) if not step.per_channel else (0,) if step.call.roles.channel_axis else ()
     least = least.reshape(-1, 1, outputs) if step.per_channel else least.max()
     return Scaling(limits, columns, tied, partial(torch.maximum, other=least))
 
 
-def _as_stored(step: Step, scales: torch.Tensor) -> torch.Tensor:
-    if step.precision and step.precision.group_size:
+def _as_stored(step: Layer, scales: torch.Tensor) -> torch.Tensor:
+    if step.precision.group_size:
         return scales[0].T.contiguous()
     if not step.per_channel:
         return scales[0, 0, 0]
-    return (scales[0] if step.operator == "conv_transpose" else scales).flatten()
+    return (scales[0] if step.call.roles.channel_axis else scales).flatten()

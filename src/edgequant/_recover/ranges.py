@@ -13,14 +13,13 @@ _BINS, _MOST_VALUES = 512, 2 << 20
 _STRIDES = (1, 5, 11, 17, 23, 37, 53, 101, 211)  # Primes, so that every channel is visited.
 # Clipped values lie together and err the same way, so later layers do not average their error out as they do noise.
 _CLIPPING_WEIGHT = 3.0
-_READ_EXTREMES = ("softmax", "argmax", "reduce_max", "reduce_min", "exp", "expm1")
 
 
 def clippable(plan: Plan, output: fx.Node) -> set[Group]:
     """Not the model's inputs and outputs, nor what is read for its extremes, nor what has bits to spare."""
     kept = {group for node, group in plan.results.items() if node.op == "placeholder"}
     for (operand, user), group in plan.edges.items():
-        if user is output or plan.steps[user].operator in _READ_EXTREMES:
+        if user is output or plan.steps[user].op.reads_extremes:
             kept |= {group, plan.results.get(operand, group)}
     kept |= {plan.results[node] for node in output.all_input_nodes if node in plan.results}
     return {group for group in plan.results.values() if not group.fixed and group.grid.dtype == "int8"} - kept

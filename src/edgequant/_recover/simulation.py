@@ -10,8 +10,8 @@ from torch import fx
 from edgequant._capture import constant_value, run_node
 from edgequant._numerics import QParams
 from edgequant._ops import Range, arguments, is_constant
-from edgequant._quantize.parameters import QuantizedWeight, spread
-from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._quantize.parameters import QuantizedWeight
+from edgequant._quantize.plan import Group, Layer, Plan
 from edgequant._torch import schema_of
 
 Values = dict[fx.Node, Any]  # Stacked, for one chunk of runs.
@@ -57,11 +57,10 @@ class Simulator:
         scale = ((high - low) / 255).clamp(min=torch.finfo(torch.float32).eps)
         return values.div(scale).round_().mul_(scale)
 
-    def weight_and_bias(self, step: Step) -> tuple[torch.Tensor, torch.Tensor | None]:
-        assert step.call and step.call.roles
+    def weight_and_bias(self, step: Layer) -> tuple[torch.Tensor, torch.Tensor | None]:
         weight = self.weights[step.node]
-        real = weight.values * spread(weight.scales, step.call.roles.channel_axis, weight.values.shape)
-        return real.to(self.device), None if weight.bias is None else weight.bias.to(self.device)
+        real = weight.real(step.call.roles.channel_axis).to(self.device)
+        return real, None if weight.bias is None else weight.bias.to(self.device)
 
     def bind(self, node: fx.Node) -> Bound:
         def constant(operand: fx.Node) -> Any:
@@ -71,7 +70,7 @@ class Simulator:
             return self.round(value, group) if group else value
 
         step, operands = self.plan.steps.get(node), [x for x in node.all_input_nodes if not is_constant(x)]
-        if not (step and step.precision and step.call and step.call.roles):
+        if not isinstance(step, Layer):
             return Bound(node.target, *fx.map_arg((node.args, node.kwargs), constant), operands)
         given, roles = arguments(node), step.call.roles
         given[roles.weight], bias = self.weight_and_bias(step)
@@ -83,7 +82,7 @@ class Simulator:
     def read(self, operand: fx.Node, node: fx.Node, values: Values) -> Any:
         """An operand as the node gets it."""
         group, step = self.plan.edges.get((operand, node)), self.plan.steps.get(node)
-        if step and step.precision and step.precision.dynamic and step.operator == "linear":
+        if isinstance(step, Layer) and step.precision.dynamic and not step.op.table:
             return self.round_tokens(values[operand])
         converts = group is not None and group is not self.plan.results.get(operand)
         return self.round(values[operand], group) if group and converts else values[operand]
@@ -103,7 +102,7 @@ class Simulator:
         step, group = self.plan.steps.get(node), self.plan.results.get(node)
         if not (step and step.call and step.call.op.range is Range.SHARED):
             return False
-        exact = step.call.op.monotone or (step.operator == "pad" and step.call.attrs["value"] == 0)
+        exact = step.op.monotone or (step.op.pads and not step.call.brings_values)
         return exact and all(self.plan.edges.get((x, node)) is group for x in step.call.inputs)
 
     def run(self, nodes: Sequence[fx.Node], chunks: Sequence[Values], kept: Sequence[fx.Node]) -> list[Values]:

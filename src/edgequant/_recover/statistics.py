@@ -6,8 +6,7 @@ import torch
 from torch import fx
 
 from edgequant._ops import read
-
-from .channels import ceiling, find_spans
+from edgequant._transform.channels import ceiling, find_spans
 
 _PEAKS, _LEAST_PEAKS = 10, 4
 _ROWS = 512  # Of each chunk, for the means.

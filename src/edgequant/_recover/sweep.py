@@ -22,7 +22,7 @@ from edgequant._quantize.parameters import (
     finest_step,
     nearest_weight,
 )
-from edgequant._quantize.plan import Group, Interval, Plan, Step
+from edgequant._quantize.plan import Group, Interval, Layer, Plan
 
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
 from .pool import Pool
@@ -69,7 +69,7 @@ class Sweep:
 
     def advance(self, node: fx.Node) -> None:
         step, is_read = self.plan.steps.get(node), node in self._last_use
-        if step and step.precision and step.call and step.call.weight and node not in self.weights:
+        if isinstance(step, Layer) and node not in self.weights:
             self._fit(step, is_read)
         elif is_read and node.op != "placeholder":
             for values in self.exact:
@@ -112,7 +112,7 @@ class Sweep:
             if not operands or not reached.issuperset(operands) or self.plan.results.get(member) is not group:
                 return False
             step = self.plan.steps[member]
-            if step.operator == "pad" and step.call and step.call.attrs["value"] != 0:
+            if step.call and step.call.brings_values:
                 return False
             reached.add(member)
         return True
@@ -139,16 +139,15 @@ class Sweep:
     def _other_summand(self, node: fx.Node) -> fx.Node | None:
         """If the node is only added to a known tensor and then rectified, as a residual branch is: that tensor."""
         step = self.plan.steps.get(next(iter(node.users))) if len(node.users) == 1 else None
-        if not (step and step.call and step.operator == "add" and self.plan.useful.get(step.node, (None,))[0] == 0):
+        if not (step and step.call and step.op.signs == (1, 1) and self.plan.useful.get(step.node, (None,))[0] == 0):
             return None
         others = [x for x in step.call.inputs if x is not node and x in self.rounded[0]]
         return others[0] if others and str(shape_of(others[0])) == str(shape_of(node)) else None
 
-    def _nearest(self, step: Step) -> QuantizedWeight:
+    def _nearest(self, step: Layer) -> QuantizedWeight:
         return nearest_weight(step, self.plan, self.activations)
 
-    def _fit(self, step: Step, is_read: bool) -> None:
-        assert step.call
+    def _fit(self, step: Layer, is_read: bool) -> None:
         node, operand, nearest = step.node, step.call.inputs[0], self._nearest(step)
         self.weights[node], parts = nearest, []
         for exact, rounded, count in zip(self.exact, self.rounded, self._shares(rows_wanted(step)), strict=True):
@@ -156,7 +155,7 @@ class Sweep:
             self._release(node, exact)
             if is_read:
                 exact[node] = result
-            if step.operator != "embedding":
+            if not step.op.table:
                 x = self.simulator.read(operand, node, rounded)
                 parts.append(draw_rows(step.call, x, result, count, self.generator))
         if not parts:
@@ -173,8 +172,7 @@ class Sweep:
             math.ceil(rows / 4 * n / sum(held_out)) for n in held_out
         ]
 
-    def _split(self, step: Step, parts: list[tuple[torch.Tensor, torch.Tensor]], calls: int = 1) -> tuple[Rows, Rows]:
-        assert step.call
+    def _split(self, step: Layer, parts: list[tuple[torch.Tensor, torch.Tensor]], calls: int = 1) -> tuple[Rows, Rows]:
         cut = self.fitted_chunks * calls
         rows = Rows.joined(step.call, parts[:cut]), Rows.joined(step.call, parts[cut:])
         parts.clear()
@@ -183,7 +181,7 @@ class Sweep:
     def _fit_shared_weights(self) -> None:
         """Such a weight is first used before its later inputs exist, so it is fitted to the float model's."""
         families = [steps for steps in _families(self.plan) if len(steps) > 1]
-        family_of = {step.node: index for index, steps in enumerate(families) for step in steps}
+        family_of = {step.node: (step, index) for index, steps in enumerate(families) for step in steps}
         parts: list[list[tuple[torch.Tensor, torch.Tensor]]] = [[] for _ in families]
         for index, chunk in enumerate(self.exact if families else ()):
             operands: Values = {}
@@ -191,12 +189,11 @@ class Sweep:
             def visit(node: fx.Node, values: torch.Tensor, operands: Values = operands, index: int = index) -> None:
                 if any(user in family_of for user in node.users):
                     operands[node] = values
-                if node in family_of and (call := self.plan.steps[node].call):
-                    count = self._shares(rows_wanted(self.plan.steps[node]) // len(families[family_of[node]]) + 1)[
-                        index
-                    ]
-                    parts[family_of[node]].append(
-                        draw_rows(call, operands[call.inputs[0]], values, count, self.generator)
+                if node in family_of:
+                    step, family = family_of[node]
+                    count = self._shares(rows_wanted(step) // len(families[family]) + 1)[index]
+                    parts[family].append(
+                        draw_rows(step.call, operands[step.call.inputs[0]], values, count, self.generator)
                     )
 
             run_stacked(self.module, list(chunk.values()), visit)
@@ -206,26 +203,20 @@ class Sweep:
             nearest = max(map(self._nearest, steps), key=lambda weight: float(weight.scales.sum()))
             helps = fitted and error_on(held_out, steps[0], fitted.weight) < error_on(held_out, steps[0], nearest)
             for step in steps:
-                assert step.call
-                bias = constant_value(step.call.bias) if step.call.bias else None
-                self.weights[step.node] = replace(fitted.weight, bias=bias) if fitted and helps else self._nearest(step)
+                shared = replace(fitted.weight, bias=step.bias) if fitted and helps else None
+                self.weights[step.node] = shared or self._nearest(step)
                 # The bias must still fit at its input's scale.
                 self.open.discard(self.plan.edges.get((step.call.inputs[0], step.node)))
 
 
-def _families(plan: Plan) -> list[list[Step]]:
+def _families(plan: Plan) -> list[list[Layer]]:
     """The calls that use each stored weight in the same way."""
     families = defaultdict(list)
     for step in plan.weighted():
-        assert step.call and step.call.weight and step.call.roles
-        if step.operator != "embedding" and not is_constant(step.call.inputs[0]):
-            value = constant_value(step.call.weight)
-            stored = (
-                (value.data_ptr(), value.shape, value.stride())
-                if step.call.weight.op == "get_attr"
-                else step.call.weight
-            )
-            use = step.operator, step.call.roles.channel_axis, step.call.attrs.get("groups"), step.precision
+        if not step.op.table and not is_constant(step.call.inputs[0]):
+            weight, value = step.call.weight, constant_value(step.call.weight)
+            stored = (value.data_ptr(), value.shape, value.stride()) if weight.op == "get_attr" else weight
+            use = step.operator, step.call.roles.channel_axis, step.call.groups, step.precision
             families[stored, use].append(step)
     return list(families.values())
 

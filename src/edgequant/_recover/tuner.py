@@ -11,7 +11,7 @@ from torch import fx
 
 from edgequant._ops import is_float, size_of
 from edgequant._quantize.parameters import QuantizedWeight, spread, stored_group_scales
-from edgequant._quantize.plan import Group, Plan, Step
+from edgequant._quantize.plan import Group, Layer, Plan
 from edgequant._torch import learnable_fake_quantize
 
 from .simulation import Simulator, Values
@@ -57,7 +57,7 @@ def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
         sweep.advance(node)
     results = [node for node in nodes if node in sweep.exact[0]]
     judged = [n for n in results if isinstance(value := sweep.exact[0][n], torch.Tensor) and value.is_floating_point()]
-    steps = [sweep.plan.steps[node] for node in nodes if node in sweep.unrounded]
+    steps = [step for step in sweep.plan.weighted() if step.node in sweep.unrounded]
     if not (steps and judged):
         return
     given = [values | {n: sweep.inputs[i][n] for n in nodes if n.op == "placeholder"} for i, values in enumerate(given)]
@@ -138,9 +138,9 @@ def _factor(logarithm: torch.Tensor) -> torch.Tensor:
 class _Student(Simulator):
     """A simulator whose rounding, scales and biases have gradients."""
 
-    def __init__(self, sweep: Sweep, steps: Sequence[Step], groups: Sequence[Group], rates: _Rates) -> None:
+    def __init__(self, sweep: Sweep, steps: Sequence[Layer], groups: Sequence[Group], rates: _Rates) -> None:
         super().__init__(sweep.plan, sweep.activations, sweep.weights, sweep.device)
-        self._rates = rates
+        self._steps, self._rates = steps, rates
 
         def learned(start: torch.Tensor) -> torch.Tensor:
             return start.to(self.device, copy=True).requires_grad_()
@@ -171,15 +171,13 @@ class _Student(Simulator):
     def round_tokens(self, values: torch.Tensor) -> torch.Tensor:
         return values + (super().round_tokens(values.detach()) - values).detach()
 
-    def weight_and_bias(self, step: Step) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def weight_and_bias(self, step: Layer) -> tuple[torch.Tensor, torch.Tensor | None]:
         if step.node not in self._values:
             return super().weight_and_bias(step)
-        assert step.call and step.call.roles
         values, scales = self._current(step)
         return values * spread(scales, step.call.roles.channel_axis, values.shape), self._biases.get(step.node)
 
-    def _current(self, step: Step) -> tuple[torch.Tensor, torch.Tensor]:
-        assert step.precision
+    def _current(self, step: Layer) -> tuple[torch.Tensor, torch.Tensor]:
         scales = self.weights[step.node].scales.to(self.device) * _factor(self._scales[step.node])
         if step.precision.group_size:
             scales = scales + (stored_group_scales(scales) - scales).detach()
@@ -187,10 +185,9 @@ class _Student(Simulator):
 
     def frozen(self) -> Simulator:
         weights, activations = dict(self.weights), dict(self.activations)
-        for node in self._values:
-            step = self.plan.steps[node]
-            values, scales = self._current(step)
-            scales = stored_group_scales(scales) if step.precision and step.precision.group_size else scales
+        for step in self._steps:
+            node, (values, scales) = step.node, self._current(step)
+            scales = stored_group_scales(scales) if step.precision.group_size else scales
             bias = self._biases[node].detach().cpu().clone() if node in self._biases else None
             weights[node] = QuantizedWeight(values.round().to(torch.int8).cpu(), scales.cpu(), bias)
         for group, logarithm in self._ranges.items():

@@ -20,7 +20,7 @@ def check_names(target: Target, file: str) -> None:
 
     for field in ("fusions", "fixed", "shared_range", "per_tensor_weights", "symmetric_inputs", "int8_only"):
         known(field, getattr(target, field), OPS)
-    activations = [name for name, op in OPS.items() if "clamp" in (name, op.kind) or op.flat_beyond]
+    activations = [name for name, op in OPS.items() if op.clamps or op.flat_beyond]
     known("fusions", (name for names in target.fusions.values() for name in names), activations)
     kernels = [name + dtype for name in OPS for dtype in ("", ":int8", ":int16")]
     known("lacks", target.lacks, [*kernels, "cast:uint8", "select:int32"])

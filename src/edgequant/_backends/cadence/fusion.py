@@ -12,22 +12,21 @@ from edgequant._backends.executorch.clusters import (
     arguments_of,
     cluster_of,
     computing_floats,
-    insert,
     parameters_of,
-    replace,
     store,
 )
 from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.canonical import is_quantization
+from edgequant._capture.edits import insert, substitute
+from edgequant._capture.spelling import is_quantization
 from edgequant._errors import needs_extra
 from edgequant._numerics import QParams, integer_range
 from edgequant._numerics.fixed_point import fixed_point
 from edgequant._ops import Call, Unsupported, arguments, is_constant, is_float, read, shape_of
 from edgequant._ops.windows import per_axis
 from edgequant._quantize.float_operators import operator_name
+from edgequant._torch import aten
 
-aten: Any = torch.ops.aten
 cadence: Any = torch.ops.cadence
 
 STANDS_FOR = "edgequant_stands_for"  # In a node's `meta`: the name of the simulation's node that has its values.
@@ -53,11 +52,11 @@ def convert_with_own_kernels(graph: fx.Graph) -> None:
     graph.eliminate_dead_code()
     for node in list(graph.nodes):
         if is_quantization(node) and is_constant(node):
-            replace(node, store(node, constant_value(node)))
+            substitute(node, store(node, constant_value(node)))
         elif q := parameters_of(node, quantizes=True):
             _stand_in(node, insert(node, cadence.quantize_per_tensor.default, node.args[0], *arguments_of(q)))
         elif q := parameters_of(node, quantizes=False):
-            replace(node, insert(node, cadence.dequantize_per_tensor.default, node.args[0], *arguments_of(q)))
+            substitute(node, insert(node, cadence.dequantize_per_tensor.default, node.args[0], *arguments_of(q)))
 
 
 def _fuse(node: fx.Node, name: str, call: Call | None) -> None:
@@ -75,7 +74,7 @@ def _fuse(node: fx.Node, name: str, call: Call | None) -> None:
 
 def _stand_in(quantize: fx.Node, result: fx.Node) -> None:
     result.meta[STANDS_FOR] = quantize.name
-    replace(quantize, result)
+    substitute(quantize, result)
 
 
 def _integers(dequantize: Any) -> fx.Node:

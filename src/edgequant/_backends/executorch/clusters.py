@@ -1,6 +1,5 @@
 """A Q/DQ graph as ExecuTorch's backends see it: operators between a dequantize on each input and one quantize."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -9,15 +8,14 @@ import torch
 from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.canonical import is_quantization
-from edgequant._capture.edits import inherited, sole_user
+from edgequant._capture.edits import add_constant, copied, insert, rewrite, sole_user, substitute
+from edgequant._capture.spelling import is_quantization
 from edgequant._numerics import QParams
-from edgequant._ops import Call, is_constant, is_float, read
+from edgequant._ops import Call, Weighted, is_constant, is_float, read
+from edgequant._ops.weighted import LINEAR
 from edgequant._quantize.float_operators import gives_floats
 from edgequant._quantize.qdq import parse
-
-aten: Any = torch.ops.aten
-quantized: Any = torch.ops.quantized_decomposed
+from edgequant._torch import aten, quantized
 
 
 @dataclass(frozen=True)
@@ -35,19 +33,20 @@ class Cluster:
 
 
 def editable(source: fx.GraphModule) -> fx.GraphModule:
-    """A copy in the one form that the writers read. It shares the source's tensors, so never write into those."""
-    graph = fx.Graph()
-    graph.output(graph.graph_copy(source.graph, {}))
-    module = fx.GraphModule(source, graph)
-    for node in list(graph.nodes):
-        qdq, call = parse(node), read(node)
-        if qdq and qdq.quantizes and is_constant(node):
-            replace(node, store(node, constant_value(node)))
-        elif call and call.op.name == "linear" and node.target is not aten.linear.default:
-            _spell_as_linear(call)
-        elif call and "clamp" in (call.op.name, call.op.kind):
-            _settle(call)
+    """A copy in the one form that the writers read."""
+    module, _ = copied(source)
+    rewrite(module.graph, _respell)
     return module
+
+
+def _respell(node: fx.Node) -> None:
+    qdq, call = parse(node), read(node)
+    if qdq and qdq.quantizes and is_constant(node):
+        substitute(node, store(node, constant_value(node)))
+    elif isinstance(call, Weighted) and call.op is LINEAR and call.roles.channel_axis:
+        _spell_as_linear(call)
+    elif call and call.op.clamps:
+        _settle(call)
 
 
 def computing_floats(graph: fx.Graph) -> list[fx.Node]:
@@ -85,22 +84,8 @@ def arguments_of(q: QParams) -> tuple[float, int, int, int, torch.dtype]:
     return q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype)
 
 
-def insert(before: fx.Node, target: Callable[..., Any], *args: Any, like: fx.Node | None = None) -> fx.Node:
-    """A new call, of `before`'s module. It has the shape and type of `like`, where a later step needs to know them."""
-    with before.graph.inserting_before(before):
-        node = before.graph.call_function(target, args)
-    node.meta = inherited(before) | ({"val": like.meta.get("val")} if like else {})
-    return node
-
-
 def store(before: fx.Node, value: torch.Tensor) -> fx.Node:
-    module = before.graph.owning_module
-    assert module is not None
-    with before.graph.inserting_before(before):
-        node = before.graph.create_node("get_attr", "", name=f"{before.name}_kept")
-    node.target, node.meta["val"] = node.name, value
-    module.register_buffer(node.name, value.contiguous())
-    return node
+    return add_constant(before, value.contiguous(), "kept")
 
 
 def rounded(before: fx.Node, value: fx.Node, q: QParams, like: fx.Node | None = None) -> fx.Node:
@@ -108,15 +93,10 @@ def rounded(before: fx.Node, value: fx.Node, q: QParams, like: fx.Node | None = 
     return insert(before, quantized.dequantize_per_tensor.default, integers, *arguments_of(q), like=like or value)
 
 
-def replace(node: fx.Node, other: fx.Node) -> None:
-    node.replace_all_uses_with(other)
-    node.graph.erase_node(node)
-
-
-def _spell_as_linear(call: Call) -> None:
+def _spell_as_linear(call: Weighted) -> None:
     """`addmm` and `matmul` hold their weight the other way round."""
-    node, qdq = call.node, parse(call.weight) if call.weight else None
-    if not (call.weight and qdq and qdq.granularity in ("tensor", "channel") and not qdq.blocks):
+    node, qdq = call.node, parse(call.weight)
+    if not (qdq and qdq.granularity in ("tensor", "channel") and not qdq.blocks):
         return
     settings = list(call.weight.args[1:])
     if qdq.granularity == "channel":
@@ -134,6 +114,6 @@ def _settle(clamp: Call) -> None:
     if q is None or parse(x) or FLOAT in node.meta or sole_user(x) is not node or len(node.all_input_nodes) > 1:
         return
     if q.quantize(clamp.attrs["clamp"]).tolist() == [q.qmin, q.qmax]:
-        replace(node, x)
+        substitute(node, x)
     else:
         node.replace_input_with(x, rounded(node, x, q))

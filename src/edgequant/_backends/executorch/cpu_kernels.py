@@ -14,10 +14,8 @@ import torch.nn.functional as F
 
 from edgequant._ir import Node, Tensor
 from edgequant._numerics import ChannelQParams, integer_range
-from edgequant._torch import schema_of
+from edgequant._torch import aten, quantized, schema_of
 
-aten: Any = torch.ops.aten
-quantized: Any = torch.ops.quantized_decomposed
 Value = torch.Tensor
 
 

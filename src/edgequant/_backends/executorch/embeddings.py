@@ -4,19 +4,17 @@ This is written in ATen operators, because ExecuTorch's own quantized embeddings
 out of range.
 """
 
-from typing import Any
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
 from edgequant._capture import constant_value
+from edgequant._capture.edits import insert, substitute
 from edgequant._ops import is_constant
 from edgequant._quantize.qdq import parse
+from edgequant._torch import aten
 
-from .clusters import arguments_of, insert, numbers, parameters_of, quantized, replace, store
-
-aten: Any = torch.ops.aten
+from .clusters import arguments_of, numbers, parameters_of, quantized, store
 
 
 def look_up_integers(graph: fx.Graph) -> None:
@@ -29,15 +27,15 @@ def look_up_integers(graph: fx.Graph) -> None:
             rows = insert(node, aten.embedding.default, qdq.input, indices)
             if all(parameters_of(user, quantizes=True) == q for user in node.users):
                 for user in list(node.users):
-                    replace(user, rows)
-            replace(node, insert(node, quantized.dequantize_per_tensor.default, rows, *arguments_of(q), like=node))
+                    substitute(user, rows)
+            substitute(node, insert(node, quantized.dequantize_per_tensor.default, rows, *arguments_of(q), like=node))
         elif qdq.granularity == "group" or (qdq.granularity == "channel" and qdq.axis in (0, -2)):
             values, zeros = constant_value(qdq.input), numbers(qdq.zero_point)
             scales = numbers(qdq.scale).float().reshape(len(values), -1)
             offsets = store(node, zeros.float().reshape(scales.shape)) if zeros.any() else None
             is_packed = qdq.qmin >= -8 and qdq.qmax <= 7 and values.shape[1] % 2 == 0
             stored = store(node, _packed(values) if is_packed else values), store(node, _narrowest(scales)), offsets
-            replace(node, insert(node, _rows, indices, *stored, is_packed, like=node))
+            substitute(node, insert(node, _rows, indices, *stored, is_packed, like=node))
 
 
 def _packed(values: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """A program's inputs and outputs: their types, the sizes that they may take, and the methods that tell of them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace as changed
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,14 +11,14 @@ from torch import fx
 from torch.export import Dim
 
 from edgequant._build.manifest import PortSpec
-from edgequant._capture.edits import EXAMPLE_SHAPE
+from edgequant._capture.edits import EXAMPLE_SHAPE, insert, substitute
 from edgequant._errors import Error
 from edgequant._numerics import QParams
+from edgequant._torch import aten
 
-from .clusters import insert, parameters_of, replace
+from .clusters import parameters_of
 from .io_passes import get_config_method_name
 
-aten: Any = torch.ops.aten
 _SCALAR_TYPES = {"uint8": 0, "int8": 1, "int16": 2}  # As ExecuTorch numbers them.
 _UNBOUNDED = 2**31
 
@@ -85,7 +85,7 @@ def _take_integers(node: fx.Node, io: str) -> QParams | None:
         return None
     integers = insert(min(readers), _to_signed, node) if io == "uint8" else node
     for reader in readers:
-        replace(reader, integers)
+        substitute(reader, integers)
     return _unsigned(q) if io == "uint8" else q
 
 
@@ -103,7 +103,7 @@ def _give_integers(graph: fx.Graph, index: int, io: str) -> QParams | None:
 def _unsigned(q: QParams) -> QParams:
     if q.dtype != "int8":
         raise Error(f"io='uint8' needs int8 at the graph's edges, which has {q.dtype} there. Use io='integer'.")
-    return changed(q, zero_point=q.zero_point + 128, dtype="uint8", qmin=q.qmin + 128, qmax=q.qmax + 128)
+    return q.unsigned
 
 
 def _to_signed(x: torch.Tensor) -> torch.Tensor:

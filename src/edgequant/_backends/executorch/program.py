@@ -12,9 +12,9 @@ from typing import Any
 import torch
 from torch import fx
 
+from edgequant import _ops
 from edgequant._capture.edits import tidy
 from edgequant._errors import Error, needs_extra
-from edgequant._ops import module_stack
 from edgequant._quantize.qdq import operator_of
 from edgequant._torch import OpOverload
 
@@ -43,8 +43,7 @@ class Program:
 
 
 def module_of(node: fx.Node) -> str:
-    innermost = next((path for path, _ in reversed(module_stack(node))), "")
-    return (node.meta.get("custom") or {}).get(_MODULE, innermost)
+    return (node.meta.get("custom") or {}).get(_MODULE, _ops.module_of(node))
 
 
 def write(module: fx.GraphModule, interface: Interface, partitioner: Any = None) -> Program:

@@ -10,20 +10,20 @@ from edgequant._backends.executorch.clusters import (
     Cluster,
     cluster_of,
     computing_floats,
-    insert,
     numbers,
     rounded,
     store,
 )
 from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.canonical import is_quantization
-from edgequant._capture.edits import sole_user
-from edgequant._ops import Call, Range, is_constant, read, shape_of
+from edgequant._capture.edits import insert, sole_user
+from edgequant._capture.spelling import is_quantization
+from edgequant._ops import Call, Layout, Range, Weighted, is_constant, read, shape_of
+from edgequant._ops.reductions import GLOBAL_POOL
+from edgequant._ops.weighted import CONV
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.qdq import parse
-
-aten: Any = torch.ops.aten
+from edgequant._torch import aten
 
 # The partitioner makes these integer whenever they stand in a cluster.
 _INTEGER = {
@@ -47,7 +47,7 @@ def prepare(graph: fx.Graph) -> list[Finding]:
 
 def _prepare(node: fx.Node, call: Call | None) -> str | None:
     """Why the node runs in float, if it does."""
-    if call and call.weight and _is_dynamic(call):
+    if isinstance(call, Weighted) and _is_dynamic(call):
         return None
     cluster = cluster_of(node, call.inputs) if call else None
     if call and cluster and FLOAT not in node.meta and _absorbs_padding(call, cluster):
@@ -67,8 +67,7 @@ def _prepare(node: fx.Node, call: Call | None) -> str | None:
     return reason if isinstance(reason, str) else "the graph leaves it in float"
 
 
-def _is_dynamic(call: Call) -> bool:
-    assert call.weight
+def _is_dynamic(call: Weighted) -> bool:
     x, weight = parse(call.inputs[0]), parse(call.weight)
     return bool(x and x.dynamic and weight and weight.granularity in ("channel", "group"))
 
@@ -83,15 +82,13 @@ def _objection(call: Call | None, cluster: Cluster | None) -> str | None:
     if call.op.range is Range.SHARED and not cluster.keeps_parameters:
         return "XNNPACK needs its result to have its operands' scale"
     ratios = [q.scale / cluster.output.scale for q in cluster.inputs]
-    if call.op.name == "mul":
+    if call.op.multiplies:
         ratios = [math.prod(q.scale for q in cluster.inputs) / cluster.output.scale]
-    if call.weight:
-        weight = parse(call.weight)
-        assert weight and call.roles
+    if isinstance(call, Weighted) and (weight := parse(call.weight)):
         scales, zeros = numbers(weight.scale), numbers(weight.zero_point)
         if weight.dtype != torch.int8 or weight.granularity == "group" or zeros.any():
             return "XNNPACK's static weights are symmetric int8, with a scale for the tensor or for each channel"
-        if weight.granularity == "channel" and call.op.name == "conv_transpose" and call.attrs["groups"] > 1:
+        if weight.granularity == "channel" and call.roles.channel_axis and call.groups > 1:
             return "XNNPACK has no scale for each channel of a grouped transposed convolution"
         ratios = [ratios[0] * float(end) for end in scales.aminmax()]
     low, high = _RATIOS.get("weighted" if call.weight else call.op.name, (-math.inf, math.inf))
@@ -104,7 +101,7 @@ def _absorbs_padding(call: Call, cluster: Cluster) -> bool:
     """The partitioner keeps zero padding in integers only if it reads nothing between that and a convolution."""
     dequantize = sole_user(cluster.quantize)
     conv = read(reader) if dequantize and (reader := sole_user(dequantize)) else None
-    if not (call.op.name == "pad" and conv and conv.op.name == "conv" and cluster.keeps_parameters):
+    if not (call.op.pads and conv and conv.op is CONV and cluster.keeps_parameters):
         return False
     widths = call.attrs["widths"]
     only_adds = all(isinstance(width, int) and width >= 0 for sides in widths for width in sides)
@@ -123,17 +120,17 @@ def _respell(call: Call, cluster: Cluster) -> None:
         node.replace_input_with(call.bias, store(node, constant_value(call.bias)))
     if _PADDED in node.meta:
         node.replace_input_with(x, node.meta.pop(_PADDED))
-    if "clamp" in (call.op.name, call.op.kind):
+    if call.op.clamps:
         low, high = call.attrs["clamp"]
         least, most = cluster.output.real_range
         _become(node, aten.hardtanh.default, x, max(low, min(least, high)), min(high, max(most, low)))
-    elif "reshape" in (call.op.name, call.op.kind) and is_static:
+    elif call.op.layout is Layout.RESHAPE and is_static:
         _become(node, aten.reshape.default, x, list(shape))
     elif node.target is aten.select.int and is_static and isinstance(shape_of(x)[node.args[1]], int):  # type: ignore[index]
         axis, index = node.args[1], node.args[2] % shape_of(x)[node.args[1]]  # type: ignore[index, operator]
         row = insert(node, aten.slice.Tensor, x, axis, index, index + 1)
         _become(node, aten.reshape.default, rounded(node, row, cluster.output), list(shape))
-    elif call.op.name == "global_pool" and is_static and len(shape_of(x)) - len(call.attrs["axes"]) == 2:
+    elif call.op is GLOBAL_POOL and is_static and len(shape_of(x)) - len(call.attrs["axes"]) == 2:
         # Only an image's mean that keeps its axes is delegated.
         if len(shape_of(x)) == 3:
             x = rounded(node, insert(node, aten.unsqueeze.default, x, 3), cluster.inputs[0])

@@ -2,6 +2,6 @@
 
 from . import arithmetic, forms, normalization, products, shapes, volumes, windows  # noqa: F401  (they register their rules)
 from .recurrent import mark_states
-from .registry import FORMS, decomposition_of
+from .registry import FORMS, Rule, decomposition_of, is_always_rewritten
 
-__all__ = ["FORMS", "decomposition_of", "mark_states"]
+__all__ = ["FORMS", "Rule", "decomposition_of", "is_always_rewritten", "mark_states"]

@@ -9,10 +9,10 @@ from torch import Tensor, fx
 
 from edgequant._ops import Unsupported, arguments, dtype_of, is_float
 from edgequant._ops.integers import RELATIONS
+from edgequant._torch import aten
 
 from .registry import decomposes
 
-aten: Any = torch.ops.aten
 Operand = Tensor | float
 
 
@@ -200,6 +200,7 @@ decomposes(aten._to_copy.default, when=_needs_no_cast)(lambda x, dtype, *_: _con
     aten.alpha_dropout.default,
     aten.feature_alpha_dropout.default,
     when=lambda _: True,
+    always=True,
     inference_only=True,
 )
 def dropout(x: Tensor, rate: float, training: bool) -> Tensor:

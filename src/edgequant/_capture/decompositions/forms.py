@@ -3,15 +3,13 @@
 import math
 from typing import Any
 
-import torch
 from torch import Tensor, fx
 
 from edgequant._ops import shape_of
+from edgequant._torch import aten
 
 from .registry import form
 from .windows import separably
-
-aten: Any = torch.ops.aten
 
 
 @form(aten.hardsigmoid.default)

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from edgequant._ops import Unsupported
+from edgequant._torch import aten
 
 from .registry import decomposes
 
-aten: Any = torch.ops.aten
 Axes = Sequence[int] | int | None
 
 
@@ -44,7 +44,7 @@ def batch_norm_without_statistics(x: Tensor, weight: Tensor | None, bias: Tensor
     return _affine(_standardize(x, (0, *range(2, x.ndim)), rest[4]), weight, bias, _channels(x))
 
 
-@decomposes(aten.batch_norm.default, inference_only=True)
+@decomposes(aten.batch_norm.default, always=True, inference_only=True)
 def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, *rest: Any) -> Tensor:
     if training:
         raise Unsupported("it uses the statistics of each batch; call model.eval() before exporting")
@@ -52,7 +52,7 @@ def batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, trai
     return _affine(x, scale, (0 if bias is None else bias) - mean * scale, _channels(x))
 
 
-@decomposes(aten._native_batch_norm_legit_no_training.default, inference_only=True)
+@decomposes(aten._native_batch_norm_legit_no_training.default, always=True, inference_only=True)
 def functional_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, *rest: Any) -> tuple:
     return batch_norm(x, weight, bias, mean, variance, False, *rest), mean, variance
 

@@ -9,10 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgequant._ops import Unsupported
+from edgequant._torch import aten
 
 from .registry import decomposes
-
-aten: Any = torch.ops.aten
 
 
 @decomposes(aten.linear.default)
@@ -21,7 +20,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias
 
 
-@decomposes(aten.addmm.default, aten.baddbmm.default)
+@decomposes(aten.addmm.default, always=True)
+@decomposes(aten.baddbmm.default)
 def addmm(bias: Tensor, a: Tensor, b: Tensor, beta: float, alpha: float) -> Tensor:
     return (a @ b) * alpha + bias * beta if beta else (a @ b) * alpha
 
@@ -31,7 +31,7 @@ def product_with_a_vector(a: Tensor, b: Tensor) -> Tensor:
     return (a @ b.unsqueeze(-1)).squeeze(-1) if b.ndim == 1 else (a.unsqueeze(0) @ b).squeeze(-2)
 
 
-@decomposes(aten.convolution.default)
+@decomposes(aten.convolution.default, always=True)
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     stride, padding, dilation, transposed, extra, groups = geometry
     if transposed:
@@ -77,7 +77,7 @@ def cumsum(x: Tensor, axis: int, dtype: torch.dtype | None) -> Tensor:
     return x.to(dtype or x.dtype)
 
 
-@decomposes(aten.scaled_dot_product_attention.default)
+@decomposes(aten.scaled_dot_product_attention.default, needs="matmul")
 def attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, dropout: float, causal: bool, *options: Any
 ) -> Tensor:

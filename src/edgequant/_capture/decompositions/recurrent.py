@@ -11,10 +11,10 @@ from torch import Tensor, fx
 
 from edgequant._capture.marks import STATE_OUTPUT
 from edgequant._ops import Range, Unsupported, read
+from edgequant._torch import aten
 
 from .registry import decomposes
 
-aten: Any = torch.ops.aten
 State = list[Tensor]
 # (the input's share of each gate, the state's share of each gate, the state) -> the next state
 Cell = Callable[[list[Tensor], list[Tensor], State], State]
@@ -80,8 +80,8 @@ def _layers(name: str, x: Tensor, states: Any, parameters: list[Tensor], *option
 
 
 for _name in _CELLS:
-    decomposes(getattr(aten, _name).input, wide=True)(partial(_layers, _name))
-    decomposes(getattr(aten, f"{_name}_cell").default, wide=True)(partial(_one_step, _name))
+    decomposes(getattr(aten, _name).input, wide=True, always=True)(partial(_layers, _name))
+    decomposes(getattr(aten, f"{_name}_cell").default, wide=True, always=True)(partial(_one_step, _name))
 
 _FIRST_STATE = {getattr(aten, name).input: 1 for name in _CELLS}
 _FIRST_STATE |= {getattr(aten, f"{name}_cell").default: 0 for name in _CELLS}

@@ -19,6 +19,8 @@ class Rule:
     overloads: tuple[Any, ...] = ()
     when: Callable[[fx.Node], bool] | None = None
     wide: bool = False  # Its parts need 16 bits.
+    always: bool = False  # Even in float: the operator vanishes, folds into a neighbour, or hides a weight.
+    needs: str = ""  # It is of no use where this operator has no integer kernel.
     inference_only: bool = False
     lowered: bool = False
 
@@ -62,6 +64,8 @@ def form(*operators: Any, **options: Any) -> Callable[[Function], Function]:
 
 
 def decomposition_of(node: Any, training: bool) -> Rule | None:
+    if not (schema := schema_of(node.target)) or schema.is_mutable:
+        return None
     known = read(node) is not None
     for rule in _RULES.get(node.target, ()):
         if rule.applies(node) and (rule.when or not known):
@@ -69,6 +73,10 @@ def decomposition_of(node: Any, training: bool) -> Rule | None:
     if known or not node.target.has_kernel_for_dispatch_key(torch.DispatchKey.CompositeImplicitAutograd):
         return None
     return Rule(_torchs_own(node.target), lowered=True)
+
+
+def is_always_rewritten(node: fx.Node) -> bool:
+    return any(rule.always for rule in _RULES.get(node.target, ()))
 
 
 def _torchs_own(overload: Any) -> Callable[..., Any]:

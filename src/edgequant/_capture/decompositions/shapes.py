@@ -9,11 +9,10 @@ import torch
 from torch import Tensor, fx
 
 from edgequant._ops import Unsupported, is_constant, shape_of
+from edgequant._torch import aten
 
 from .arithmetic import any_of
 from .registry import decomposes
-
-aten: Any = torch.ops.aten
 
 decomposes(
     aten.clone.default,
@@ -22,6 +21,7 @@ decomposes(
     aten.detach.default,
     aten.lift_fresh_copy.default,
     aten.resolve_conj.default,
+    always=True,
 )(lambda x, *_: x)
 decomposes(aten.view_as.default, aten.reshape_as.default)(lambda x, other: x.reshape(other.shape))
 decomposes(aten.expand_as.default)(lambda x, other: x.expand(other.shape))

@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from edgequant._ops.windows import per_axis
+from edgequant._torch import aten
 
 from .registry import decomposes
 
-aten: Any = torch.ops.aten
 Pool = Callable[[Tensor], Tensor]
 
 

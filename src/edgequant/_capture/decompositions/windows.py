@@ -9,10 +9,9 @@ from torch import Tensor
 
 from edgequant._ops import Unsupported
 from edgequant._ops.windows import per_axis
+from edgequant._torch import aten
 
 from .registry import decomposes
-
-aten: Any = torch.ops.aten
 
 
 def separably(x: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> Tensor:

@@ -16,7 +16,6 @@ from torchao.quantization.pt2e.quantizer import (
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
 from edgequant._capture import FLOAT
-from edgequant._capture.modes import is_dropout
 from edgequant._errors import Error
 from edgequant._numerics import integer_range
 from edgequant._ops import read, shape_of
@@ -24,6 +23,7 @@ from edgequant._quantize.fills import harmless_fills
 from edgequant._quantize.plan import Configured, Edge, Group, Plan, Step
 from edgequant._quantize.ranges import RangeRule, place_of
 from edgequant._quantize.selection import Selection
+from edgequant._transform.modes import is_dropout
 
 from . import norms
 from .configs import fake_quantizing, least_scale, on_axis, weight_spec
@@ -152,7 +152,7 @@ class Annotator:
         _set(edge, spec)
         self.weights[edge] = step
         if step.precision.dynamic:
-            if step.operator != "embedding":
+            if not step.op.table:
                 _set((call.inputs[0], node), config.input_activation)
         elif call.bias and callable(config.bias) and norm is node and not is_dropout(call.inputs[0]):
             _set((call.bias, node), config.bias(node))

@@ -10,9 +10,7 @@ from torch import fx
 from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
-from edgequant._capture import canonicalize, constant_value
-from edgequant._capture.folds import has_statistics
-from edgequant._capture.modes import to_inference
+from edgequant._capture import constant_value
 from edgequant._numerics import QParams
 from edgequant._quantize.groups import grouped
 from edgequant._quantize.parameters import activation_parameters, least_weight_scales
@@ -21,6 +19,9 @@ from edgequant._quantize.planner import make_plan
 from edgequant._quantize.selection import Selection
 from edgequant._targets import load_target
 from edgequant._torch import allow_removal
+from edgequant._transform import canonicalize
+from edgequant._transform.folds import has_statistics
+from edgequant._transform.modes import to_inference
 
 from . import norms
 from .observers import Tap, observer_in

@@ -11,8 +11,8 @@ from torch import Tensor, fx
 
 from edgequant._capture import add_constant, constant_value
 from edgequant._capture.edits import substitute
-from edgequant._capture.folds import norm_affine, scale_channels, scale_output_channels
-from edgequant._ops import Call, arguments, read
+from edgequant._ops import Weighted, arguments, read
+from edgequant._transform.folds import norm_affine, scale_channels, scale_output_channels
 
 aten: Any = torch.ops.aten
 _EPS = "edgequant_norm_eps"  # On the layer. torchao's move_exported_model_to_eval resets the norm's own.
@@ -41,11 +41,10 @@ def norm_scales(weight: Tensor, gain: Tensor | None, variance: Tensor, eps: floa
     return scale_channels(weight.new_ones(*weight.shape[:2], *[1] * (weight.ndim - 2)), scale, axis, groups)
 
 
-def scale_weight(call: Call, norm: fx.Node) -> tuple[fx.Node, fx.Node]:
+def scale_weight(call: Weighted, norm: fx.Node) -> tuple[fx.Node, fx.Node]:
     """Returns the edge on which the weight is to be rounded."""
-    assert call.weight and call.roles
     _, gain, _, _, variance, _, _, eps, _ = arguments(norm)
-    graph, geometry = norm.graph, (call.roles.channel_axis, call.attrs.get("groups", 1))
+    graph, geometry = norm.graph, (call.roles.channel_axis, call.groups)
     with graph.inserting_before(call.node):
         # Copies, as the norm's own may come later in the graph than the layer.
         terms = [term and _copied(term) for term in (gain, variance)]
@@ -66,7 +65,7 @@ def fold(norm: Any) -> None:
     """The observers of the layer's weight and bias stay, and are given the folded values."""
     layer = norm.args[0]
     call = read(layer)
-    assert call and call.weight and call.bias
+    assert isinstance(call, Weighted) and call.bias
     scale, shift = norm_affine(norm, layer.meta[_EPS])
     stored: Any = call.weight
     reader = layer

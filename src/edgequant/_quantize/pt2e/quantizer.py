@@ -7,11 +7,9 @@ from torch import fx, nn
 from torch.export import ExportedProgram
 from torchao.quantization.pt2e.quantizer import QuantizationConfig, Quantizer
 
-from edgequant._capture import canonicalize, flat_copy
+from edgequant._capture import flat_copy
 from edgequant._capture.batch_size import free_batch
 from edgequant._capture.edits import tidy
-from edgequant._capture.folds import has_statistics, layer_before
-from edgequant._capture.modes import give_norms_a_layer, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
 from edgequant._errors import Error
 from edgequant._ops import arguments, source_line
@@ -20,6 +18,9 @@ from edgequant._quantize.plan import Configured, Plan
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.selection import Selection, modules_of
 from edgequant._targets import Target, load_target
+from edgequant._transform import canonicalize
+from edgequant._transform.folds import has_statistics, layer_before
+from edgequant._transform.modes import give_norms_a_layer, plain_norms, to_inference
 
 from . import norms
 from .annotation import Annotator
@@ -169,4 +170,4 @@ def exported_module(model: Any) -> fx.GraphModule:
 def _escaped_folding(graph: fx.Graph) -> bool:
     """prepare_pt2e folds every such norm before it calls a quantizer, so the caller must be prepare_qat_pt2e."""
     layers = (layer_before(node) for node in graph.nodes if has_statistics(node) and arguments(node)[5])
-    return any(layer and layer.op.name != "linear" for layer in layers)
+    return any(layer and layer.axis != -1 for layer in layers)

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from torch import fx
 
-from edgequant._capture.folds import has_statistics
-from edgequant._capture.modes import is_dropout
+from edgequant._transform.folds import has_statistics
+from edgequant._transform.modes import is_dropout
 
 
 @dataclass(frozen=True)

@@ -13,11 +13,11 @@ from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e, 
 from torchao.quantization.pt2e.quantizer import Quantizer
 
 from edgequant._capture.edits import mutates, substitute, tidy
-from edgequant._capture.folds import fold_norm
-from edgequant._capture.modes import mode_position, plain_norms, to_inference
 from edgequant._capture.mutation import remove_mutation
 from edgequant._errors import Error
 from edgequant._torch import pytree
+from edgequant._transform.folds import fold_norm
+from edgequant._transform.modes import mode_position, plain_norms, to_inference
 
 from .last_steps import uncalibrated
 from .observers import is_prepared

@@ -6,14 +6,14 @@ import torch
 import torch.nn.functional as F
 from torch import fx
 
-from edgequant._ops import arguments, read, shape_of
+from edgequant._capture.decompositions.normalization import batch_norm
+from edgequant._capture.edits import constant_value, insert, mutates, replace_with, set_constant, substitute
+from edgequant._capture.mutation import written_root
+from edgequant._ops import arguments, shape_of
+from edgequant._torch import aten
 
-from .decompositions.normalization import batch_norm
-from .edits import constant_value, inherited, mutates, replace_with, set_constant, substitute
 from .folds import depthwise, has_statistics, layer_before
-from .mutation import written_root
 
-aten: Any = torch.ops.aten
 _DROPOUTS = (aten.dropout, aten.feature_dropout, aten.alpha_dropout, aten.feature_alpha_dropout)
 # Batch norm as a decomposed program spells it, and whether that spelling has a `training` argument.
 _FUNCTIONAL_NORMS = {
@@ -45,9 +45,8 @@ def plain_norms(graph: fx.Graph) -> None:
 def _respell(node: Any) -> None:
     given = arguments(node)
     given = given if _FUNCTIONAL_NORMS[node.target] else [*given[:5], False, *given[5:]]
-    with node.graph.inserting_before(node):
-        norm = node.graph.call_function(aten.batch_norm.default, (*given, False))
-    norm.meta = inherited(node) | {"val": node.meta["val"][0]}
+    norm = insert(node, aten.batch_norm.default, *given, False)
+    norm.meta["val"] = node.meta["val"][0]
     for item in list(node.users):
         for write in [user for user in item.users if user.target is aten.copy_.default and item.args[1] > 2]:
             substitute(write, write.args[0])
@@ -69,10 +68,10 @@ def give_norms_a_layer(graph: fx.Graph) -> None:
         source: Any = norm.args[0]
         zeros = torch.zeros_like(constant_value(arguments(norm)[3]))
         call = layer_before(norm)
-        if call and call.roles and call.roles.bias is None:
+        if call and call.roles.bias is None:
             replace_with(source, lambda x, weight: F.linear(x, weight.t()), *call.inputs, call.weight)
-            call = read(norm.all_input_nodes[0])
-        if call and call.roles and call.roles.bias is not None:
+            call = layer_before(norm)
+        if call and call.roles.bias is not None:
             if call.bias is None:
                 set_constant(call.node, call.roles.bias, zeros, "bias")
         elif len(shape_of(norm)) in (3, 4):

@@ -4,38 +4,33 @@ import math
 
 import torch
 
-from edgequant._ops import Call, shape_of
+from edgequant._ops import Weighted, shape_of
 
 
-def to_matrix(call: Call, weight: torch.Tensor) -> torch.Tensor:
+def to_matrix(call: Weighted, weight: torch.Tensor) -> torch.Tensor:
     """[groups, outputs, taps, input channels], from the call's own arrangement."""
-    assert call.roles
-    grouped = weight.reshape(call.attrs.get("groups", 1), -1, weight.shape[1], math.prod(weight.shape[2:]))
+    grouped = weight.reshape(call.groups, -1, weight.shape[1], math.prod(weight.shape[2:]))
     return grouped.permute(0, 2, 3, 1) if call.roles.channel_axis else grouped.transpose(2, 3)
 
 
-def from_matrix(call: Call, matrix: torch.Tensor) -> torch.Tensor:
+def from_matrix(call: Weighted, matrix: torch.Tensor) -> torch.Tensor:
     """The way back. The taps and the input channels may be one axis."""
-    assert call.weight and call.roles
     shape = shape_of(call.weight)
     matrix = matrix.reshape(*matrix.shape[:2], math.prod(shape[2:]), -1)
     grouped = matrix.permute(0, 3, 1, 2) if call.roles.channel_axis else matrix.transpose(2, 3)
     return grouped.reshape(shape).contiguous()
 
 
-def positions(call: Call, values: torch.Tensor) -> torch.Tensor:
+def positions(call: Weighted, values: torch.Tensor) -> torch.Tensor:
     """A call's stacked input or result as [samples, *places, channels]."""
-    assert call.weight
-    spatial = len(shape_of(call.weight)) - 2
-    return values.reshape(-1, *values.shape[values.ndim - spatial - 1 :]).movedim(1, -1)
+    return values.reshape(-1, *values.shape[call.axis :]).movedim(1, -1)
 
 
-def patches(call: Call, x: torch.Tensor, result_shape: torch.Size, rows: torch.Tensor) -> torch.Tensor:
+def patches(call: Weighted, x: torch.Tensor, result_shape: torch.Size, rows: torch.Tensor) -> torch.Tensor:
     """[rows, taps, channels]: what the weight meets at some positions of the result, which `rows` number in order.
 
     `x` and the result are arranged by `positions`.
     """
-    assert call.weight
     kernel, sizes = shape_of(call.weight)[2:], x.shape[1:-1]
     index = (rows // math.prod(result_shape[1:-1]))[:, None]
     inside = torch.ones_like(index, dtype=torch.bool)
@@ -43,7 +38,7 @@ def patches(call: Call, x: torch.Tensor, result_shape: torch.Size, rows: torch.T
         place = (rows // math.prod(result_shape[axis + 2 : -1]) % result_shape[axis + 1])[:, None]
         stride, before = call.attrs["stride"][axis], call.attrs["padding"][axis][0]
         offsets = torch.arange(taps, device=rows.device) * call.attrs["dilation"][axis] - before
-        if call.op.name == "conv_transpose":
+        if call.roles.channel_axis:  # A transposed convolution.
             source, exists = (place - offsets) // stride, (place - offsets) % stride == 0
         else:
             source, exists = place * stride + offsets, True

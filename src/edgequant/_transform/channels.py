@@ -7,10 +7,18 @@ from dataclasses import dataclass, field
 
 from torch import fx
 
-from edgequant._ops import Call, Unsupported, example_shape, is_constant, is_float, read, shape_of
-
-_JOINS = ("add", "sub", "maximum", "minimum")
-_KEEP_AXES = ("slice", "concat", "pad", "broadcast", "gather")
+from edgequant._ops import (
+    Call,
+    Layout,
+    Unsupported,
+    Weighted,
+    example_shape,
+    is_constant,
+    is_float,
+    maker_of,
+    read,
+    shape_of,
+)
 
 
 @dataclass(frozen=True)
@@ -52,16 +60,10 @@ def find_spans(graph: fx.Graph) -> list[Span]:
     return spans
 
 
-def channel_axis(call: Call) -> int:
-    """Of a weighted operator's input and result, counted from the end."""
-    assert call.weight
-    return -1 if call.op.name == "linear" else 1 - len(shape_of(call.weight))
-
-
 def _own_axes(call: Call) -> Iterator[int]:
-    if call.weight:
-        yield channel_axis(call)
-    elif call.op.name == "mul":
+    if isinstance(call, Weighted):
+        yield call.axis
+    elif call.op.multiplies:
         for constant in filter(is_constant, call.inputs):
             yield from (axis for axis in range(-len(shape_of(constant)), 0) if _size(constant, axis) > 1)
 
@@ -94,7 +96,7 @@ def _back(span: Span, call: Call, axis: int) -> list[tuple[fx.Node, int]]:
     if holder := _holder(call, axis):
         span.sources.append(holder)
         return []
-    if call.op.name in _JOINS:
+    if _combines(call):
         for constant in filter(is_constant, call.inputs):
             if _size(constant, axis) != span.channels:
                 raise _Blocked
@@ -117,67 +119,50 @@ def _onward(span: Span, call: Call | None, operand: fx.Node, axis: int) -> list[
 
 
 def _holder(call: Call, axis: int) -> Holder | None:
-    if call.weight:
+    if isinstance(call, Weighted):
         stored = all(node is None or node.op == "get_attr" for node in (call.weight, call.bias))
-        return Holder(call, call.weight, axis) if stored and axis == channel_axis(call) else None
+        return Holder(call, call.weight, axis) if stored and axis == call.axis else None
     constants = [operand for operand in call.inputs if is_constant(operand) and _size(operand, axis) > 1]
-    return Holder(call, constants[0], axis) if call.op.name == "mul" and constants else None
+    return Holder(call, constants[0], axis) if call.op.multiplies and constants else None
+
+
+def _combines(call: Call) -> bool:
+    """Whether it passes on, element by element, a scale that all its operands have."""
+    return bool(call.op.signs) or (call.op.chooses and all(map(is_float, call.inputs)))
 
 
 def _carriers(call: Call) -> tuple[fx.Node, ...]:
     """The operands whose scales pass on to the result."""
-    name = call.op.name
-    if name == "mul":  # A gate is a function that no scale passes through, so the other factor takes them.
+    if call.op.multiplies:  # A gate is a function that no scale passes through, so the other factor takes them.
         varying = [operand for operand in call.inputs if not is_constant(operand)]
         return () if len(set(call.inputs)) == 1 else (min(varying, key=_is_gate),)
-    if name in (*_JOINS, "concat"):
+    if _combines(call) or call.op.joins:
         return call.inputs
-    if name == "pad" and call.attrs["value"] != 0:
-        return ()
-    passes = call.op.commutes or name in (*_KEEP_AXES, "reshape", "transpose") or ceiling(call) is not None
-    return call.inputs[:1] if passes else ()
+    return call.inputs[:1] if (call.op.commutes or ceiling(call)) and not call.brings_values else ()
 
 
 def ceiling(call: Call) -> float | None:
     """Of a ReLU that saturates. A channel that stays below it may be amplified until it gets there."""
-    if "clamp" not in (call.op.name, call.op.kind):
-        return None
-    low, high = call.attrs["clamp"]
+    low, high = call.attrs["clamp"] if call.op.clamps else (None, 0)
     return high if low == 0 and high > 0 else None
 
 
 def _is_gate(node: fx.Node) -> bool:
-    call = read(node)
-    while call and call.op.name in ("reshape", "broadcast"):
-        call = read(call.inputs[0])
-    if call is None:
-        return True
-    return not (call.weight or call.op.commutes or call.op.name in ("mul", "relu6", *_JOINS, *_KEEP_AXES, "transpose"))
+    call = maker_of(node)
+    return not (call and (call.weight or call.op.commutes or call.op.multiplies or _combines(call)))
 
 
 def _axis_after(call: Call, operand: fx.Node, axis: int) -> int | None:
     """Where an axis of the operand is in the result, if it is there unchanged."""
-    before, after, name = example_shape(operand), example_shape(call.node), call.op.name
-    rank, place = len(before), len(before) + axis
-    if name == "reshape":
+    before, after = example_shape(operand), example_shape(call.node)
+    rank, place, touched = len(before), len(before) + axis, call.op.along(call)
+    if call.op.layout is Layout.RESHAPE:
         key = before[axis], math.prod(before[place:])
         return next((a for a in range(-len(after), 0) if (after[a], math.prod(after[len(after) + a :])) == key), None)
-    if name == "transpose":
+    if call.op.layout is Layout.TRANSPOSE:
         return call.attrs["permutation"].index(place) - rank
-    if name in ("mean", "sum", "global_pool"):
-        reduced = call.attrs["axes"]
-        return None if place in reduced else axis + (len(after) < rank) * sum(other > place for other in reduced)
-    if name in ("avg_pool", "max_pool", "resize"):
-        spatial = rank - 2 if name == "resize" else 1 if "1d" in str(call.node.target) else 2
-        return axis if axis < -spatial else None
-    if name == "slice":
-        cut = int(call.node.args[1]) % rank if len(call.node.args) > 1 else 0  # type: ignore[arg-type]
-        return None if cut == place else axis + (len(after) < rank and cut > place)
-    if name == "pad":
-        return None if any(call.attrs["widths"][axis]) else axis
-    if name in ("concat", "gather"):
-        return None if call.attrs["axis"] == place or len(after) != rank else axis
-    return axis if after[axis] == before[axis] else None
+    moved = axis + (len(after) < rank) * sum(other > place for other in touched)
+    return moved if place not in touched and after[moved] == before[axis] else None
 
 
 def _size(node: fx.Node, axis: int) -> int:

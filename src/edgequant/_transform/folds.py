@@ -9,22 +9,27 @@ import torch
 import torch.nn.functional as F
 from torch import fx, nn
 
-from edgequant._ops import Call, arguments, is_constant, is_float, read, shape_of
-
-from .edits import add_constant, constant_value, inherited, replace_with, set_constant, sole_user, substitute
-from .marks import COMPOSITE
-
-aten: Any = torch.ops.aten
-_ARITHMETIC = (aten.add.Tensor, aten.sub.Tensor, aten.mul.Tensor)
+from edgequant._capture.edits import (
+    add_constant,
+    constant_value,
+    insert,
+    replace_with,
+    set_constant,
+    sole_user,
+    substitute,
+)
+from edgequant._capture.marks import COMPOSITE
+from edgequant._ops import Weighted, arguments, is_constant, is_float, read, shape_of
+from edgequant._torch import aten
 
 
 @dataclass(frozen=True)
 class _Affine:
-    """`last` is source * scale + shift, with one of `constants` at each step. Both have one entry a channel."""
+    """The last of `steps` is source * scale + shift, which have one entry a channel. Each has one of `constants`."""
 
-    last: fx.Node
     scale: torch.Tensor
     shift: torch.Tensor
+    steps: tuple[fx.Node, ...] = ()
     constants: tuple[fx.Node, ...] = ()
 
 
@@ -49,12 +54,10 @@ def has_statistics(node: Any) -> bool:
     return None not in terms[2:] and all(term is None or is_constant(term) for term in terms)
 
 
-def layer_before(norm: Any) -> Call | None:
+def layer_before(norm: Any) -> Weighted | None:
     """The weighted operator that a batch norm can fold into."""
     call = _stored_layer(norm.args[0])
-    if not (call and call.weight and sole_user(call.node)):
-        return None
-    return call if len(shape_of(norm)) == len(shape_of(call.weight)) else None
+    return call if call and sole_user(call.node) and len(shape_of(norm)) == len(shape_of(call.weight)) else None
 
 
 def fold_norm(norm: fx.Node) -> bool:
@@ -74,34 +77,28 @@ def norm_affine(norm: fx.Node, eps: float) -> tuple[torch.Tensor, torch.Tensor]:
     return scale, (0 if bias is None else bias) - mean * scale
 
 
-def _stored_layer(node: fx.Node) -> Call | None:
+def _stored_layer(node: fx.Node) -> Weighted | None:
     call = read(node)
-    return call if call and call.weight and all(n is None or is_constant(n) for n in (call.weight, call.bias)) else None
+    return call if isinstance(call, Weighted) and call.is_stored else None
 
 
-def _fold_into_weights(call: Call, precision_of: Callable[[fx.Node], object], training: bool) -> None:
-    node = call.node
-    assert call.weight
-    axis = -1 if call.op.name == "linear" else 1 - len(shape_of(call.weight))
-
+def _fold_into_weights(call: Weighted, precision_of: Callable[[fx.Node], object], training: bool) -> None:
     def belongs(user: fx.Node) -> bool:
-        return _is_part_of_norm(user) or precision_of(user) == precision_of(node)
+        return _is_part_of_norm(user) or precision_of(user) == precision_of(call.node)
 
-    affine = _chain(node, sole_user(node), axis, belongs)
+    affine = _chain(call.node, sole_user(call.node), call.axis, belongs)
     if not affine.constants:
         return
-    affine.last.replace_all_uses_with(node)
-    _erase_back_to(affine.last, node)
+    _cut_out(affine, call.node)
     weight, bias = _scale_layer(call, affine.scale, affine.shift)
     if training:
         _make_trainable(weight, call.weight, *affine.constants)
         _make_trainable(bias, call.bias, *affine.constants)
 
 
-def _scale_layer(call: Call, scale: torch.Tensor, shift: torch.Tensor) -> tuple[fx.Node, fx.Node | None]:
+def _scale_layer(call: Weighted, scale: torch.Tensor, shift: torch.Tensor) -> tuple[fx.Node, fx.Node | None]:
     """Returns the new weight and bias."""
     node, roles = call.node, call.roles
-    assert call.weight and roles
     bias = (shift + (scale * constant_value(call.bias).flatten() if call.bias else 0)).float()
     weight = scale_output_channels(call, constant_value(call.weight).double(), scale).float()
     if roles.bias is None and bias.any():
@@ -112,10 +109,9 @@ def _scale_layer(call: Call, scale: torch.Tensor, shift: torch.Tensor) -> tuple[
     return stored_weight, None if roles.bias is None else set_constant(node, roles.bias, bias, "bias")
 
 
-def scale_output_channels(call: Call, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
+def scale_output_channels(call: Weighted, weight: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
     """The weight, in the call's own arrangement, with each output channel multiplied by its scale."""
-    assert call.roles
-    return scale_channels(weight, scale, call.roles.channel_axis, call.attrs.get("groups", 1))
+    return scale_channels(weight, scale, call.roles.channel_axis, call.groups)
 
 
 def scale_channels(weight: torch.Tensor, scale: torch.Tensor, axis: int, groups: int) -> torch.Tensor:
@@ -130,8 +126,7 @@ def _fold_into_norm(norm: fx.Node, precision_of: Callable[[fx.Node], object]) ->
     affine = _chain(norm, sole_user(norm), 1, lambda user: precision_of(user) == precision)
     if not affine.constants:
         return
-    affine.last.replace_all_uses_with(norm)
-    _erase_back_to(affine.last, norm)
+    _cut_out(affine, norm)
     weight, bias = arguments(norm)[1:3]
     scale = affine.scale * (constant_value(weight) if weight else 1)
     shift = affine.shift + (affine.scale * constant_value(bias) if bias else 0)
@@ -148,10 +143,8 @@ def _merge_into_depthwise(
     affine = _chain(source, first, 1, lambda user: precision_of(user) == precision_of(first))
     if len(affine.constants) < 2 or ((affine.scale == affine.scale[0]).all() and not _is_part_of_norm(first)):
         return
-    previous = _varying_operand(affine.last)
-    layer = depthwise(source, affine.last, affine.scale.float(), affine.shift.float())
-    substitute(affine.last, layer)
-    _erase_back_to(previous, source)
+    layer = depthwise(source, affine.steps[-1], affine.scale.float(), affine.shift.float())
+    _cut_out(affine, layer)
     for stored in layer.all_input_nodes[1:] if training else ():
         _make_trainable(stored, *affine.constants)
 
@@ -161,11 +154,8 @@ def depthwise(source: fx.Node, like: fx.Node, scale: torch.Tensor, shift: torch.
     axes = len(shape_of(source)) - 2
     weight, bias = add_constant(like, scale.reshape(-1, 1, *[1] * axes), "weight"), add_constant(like, shift, "bias")
     geometry = [1] * axes, [0] * axes, [1] * axes, len(scale)
-    with like.graph.inserting_before(like):
-        target = aten.conv1d.default if axes == 1 else aten.conv2d.default
-        layer = like.graph.call_function(target, (source, weight, bias, *geometry))
-    layer.meta = inherited(like) | {"val": like.meta["val"]}
-    return layer
+    target = aten.conv1d.default if axes == 1 else aten.conv2d.default
+    return insert(like, target, source, weight, bias, *geometry, like=like)
 
 
 def _is_part_of_norm(node: fx.Node) -> bool:
@@ -183,24 +173,19 @@ def _is_trainable(constant: fx.Node) -> bool:
     return any(map(_is_trainable, constant.all_input_nodes))
 
 
-def _varying_operand(node: fx.Node) -> fx.Node:
-    return next(operand for operand in node.all_input_nodes if not is_constant(operand))
-
-
-def _erase_back_to(node: fx.Node, source: fx.Node) -> None:
-    while node is not source:
-        previous = _varying_operand(node)
-        node.graph.erase_node(node)
-        node = previous
+def _cut_out(affine: _Affine, result: fx.Node) -> None:
+    for step in reversed(affine.steps):
+        substitute(step, result)
 
 
 def _chain(source: fx.Node, user: fx.Node | None, axis: int, belongs: Callable[[fx.Node], bool]) -> _Affine:
     """The longest run of arithmetic with constants that vary along `axis` alone, from `source` on through `user`."""
     shape = shape_of(source)
     channels = shape[axis] if isinstance(shape[axis], int) else 0
-    affine = _Affine(source, torch.ones(channels).double(), torch.zeros(channels).double())
-    while channels and user and user.target in _ARITHMETIC and read(user) and belongs(user):
-        other: Any = user.args[user.args[0] is affine.last]
+    affine = _Affine(torch.ones(channels).double(), torch.zeros(channels).double())
+    while channels and user and (call := read(user)) and (call.op.signs or call.op.multiplies) and belongs(user):
+        side = call.inputs[0] is not source
+        other = call.inputs[not side]
         if not is_constant(other) or len(shape_of(user)) != len(shape):
             break
         constant = constant_value(other).double()
@@ -209,14 +194,9 @@ def _chain(source: fx.Node, user: fx.Node | None, axis: int, belongs: Callable[[
             break
         if not constant.abs().max() < 1e30:
             break
-        constant, scale, shift = constant.flatten(), affine.scale, affine.shift
-        if user.target is aten.mul.Tensor:
-            scale, shift = scale * constant, shift * constant
-        elif user.target is aten.add.Tensor:
-            shift = shift + constant
-        elif other is user.args[1]:
-            shift = shift - constant
-        else:
-            scale, shift = -scale, constant - shift
-        affine, user = _Affine(user, scale, shift, (*affine.constants, other)), sole_user(user)
+        constant, signs = constant.flatten(), call.op.signs
+        factor, term = (signs[side], signs[not side] * constant) if signs else (constant, 0)
+        scale, shift = affine.scale * factor, affine.shift * factor + term
+        affine = _Affine(scale, shift, (*affine.steps, user), (*affine.constants, other))
+        source, user = user, sole_user(user)
     return affine

@@ -6,11 +6,10 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._ops import Range, is_float, read, shape_of
+from edgequant._capture.edits import add_constant, constant_value, replace_with
+from edgequant._capture.marks import WIDE
+from edgequant._ops import Layout, Op, Range, is_float, read, shape_of
 from edgequant._torch import is_erased
-
-from .edits import add_constant, constant_value, replace_with
-from .marks import WIDE
 
 # A score this far down weighs nothing, and an integer addition can still hold it beside the real scores.
 MASK_FILL = -256.0
@@ -20,7 +19,7 @@ _KEYS_AT_8_BITS = 16
 
 
 def _softmaxes(graph: fx.Graph) -> list[fx.Node]:
-    return [node for node in graph.nodes if (call := read(node)) and call.op.name == "softmax"]
+    return [node for node in graph.nodes if (call := read(node)) and call.op.weighs]
 
 
 def _score_path(softmax: fx.Node) -> Iterator[fx.Node]:
@@ -32,7 +31,7 @@ def _score_path(softmax: fx.Node) -> Iterator[fx.Node]:
             continue
         seen.add(node)
         call = read(node)
-        if call and (call.op.range is Range.SHARED or call.op.name in ("add", "sub", "mul")):
+        if call and (call.op.range is Range.SHARED or call.op.signs or call.op.multiplies):
             pending += call.inputs
         yield node
 
@@ -45,13 +44,13 @@ def soften_masks(graph: fx.Graph, keep: Callable[[fx.Node], bool]) -> None:
             if call and call.weight is None and not is_erased(node):
                 for operand in call.inputs:
                     if operand.op == "get_attr" and is_float(operand) and not is_erased(node):
-                        _soften(node, call.op.name, operand)
+                        _soften(node, call.op, operand)
 
 
-def _soften(node: fx.Node, name: str, constant: fx.Node) -> None:
+def _soften(node: fx.Node, op: Op, constant: fx.Node) -> None:
     value = constant_value(constant)
     masked = value < _MASKED_BELOW
-    if name == "add" and masked.any() and value.numel() > 1:
+    if op.signs == (1, 1) and masked.any() and value.numel() > 1:
         # Selecting leaves the addition with only the finite part, such as a position bias, at its own fine scale.
         scores: Any = node.args[node.args[0] is constant]
         finite = value.masked_fill(masked, 0)
@@ -78,7 +77,7 @@ def widen_attention(graph: fx.Graph) -> None:
 def _up_to_products(node: fx.Node) -> Iterator[fx.Node]:
     for user in node.users:
         call = read(user)
-        if call and call.op.name == "matmul":
+        if call and call.op.layout is Layout.MATRIX:
             yield user
         elif call and call.op.range is Range.SHARED and (rest := list(_up_to_products(user))):
             yield from (user, *rest)
