@@ -1,7 +1,7 @@
 """The integer graph: what every file is written from. It knows neither torch nor any file format."""
 
-from .builder import Builder, rewrite
+from .builder import Builder, matches, rewrite
 from .graph import Graph, Node, Origin, Port, Probe, Tensor
-from .kinds import validate
+from .kinds import kind_of, validate
 
-__all__ = ["Builder", "Graph", "Node", "Origin", "Port", "Probe", "Tensor", "rewrite", "validate"]
+__all__ = ["Builder", "Graph", "Node", "Origin", "Port", "Probe", "Tensor", "kind_of", "matches", "rewrite", "validate"]

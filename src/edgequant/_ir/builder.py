@@ -1,7 +1,8 @@
 """Writing nodes, and replacing them by rule."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,14 @@ from .graph import Graph, Node, Origin, Tensor
 class Builder:
     """Collects nodes. Each method writes into `output` if one is given, and returns the result."""
 
-    def __init__(self, origin: Origin | None = None) -> None:
+    def __init__(self, origin: Origin | None = None, earlier: Mapping[Tensor, Node] | None = None) -> None:
         self.origin = origin or Origin()
         self.nodes: list[Node] = []
+        self._earlier = earlier or {}
+
+    def source(self, x: Tensor, kind: str) -> Node | None:
+        """In a rewrite: the node that wrote a tensor, if it is of this kind."""
+        return node if (node := self._earlier.get(x)) and node.kind == kind else None
 
     def add(self, kind: str, inputs: Sequence[Tensor], output: Tensor, **attrs: Any) -> Tensor:
         self.nodes.append(Node(kind, tuple(inputs), output, attrs, self.origin))
@@ -72,22 +78,34 @@ class Builder:
 Rule = Callable[[Builder, Node], Tensor | None]
 
 
+def matches(*kinds: str) -> Callable[[Rule], Rule]:
+    """Show a rule only nodes of these kinds."""
+    return lambda rule: wraps(rule)(lambda builder, node: rule(builder, node) if node.kind in kinds else None)
+
+
 def rewrite(graph: Graph, *rules: Rule) -> Graph:
     """Apply rules until none matches.
 
-    A rule returns None to pass. Otherwise it writes nodes that end in `node.output`, and returns that tensor.
-    The rules see those nodes in turn.
+    A rule returns None to pass, or an earlier tensor that equals the node's result. Otherwise it writes nodes that
+    end in `node.output`, and returns that tensor. The rules see those nodes in turn.
     """
-    done: list[Node] = []
+    done: dict[Tensor, Node] = {}
+    same: dict[Tensor, Tensor] = {}
     pending = list(reversed(graph.nodes))
     while pending:
         node = pending.pop()
+        if not same.keys().isdisjoint(node.inputs):
+            node = node.but(*(same.get(x, x) for x in node.inputs))
         for rule in rules:
-            builder = Builder(node.origin)
-            if (result := rule(builder, node)) is not None:
-                assert result is node.output, f"{rule.__name__} did not write the result of {node}"
+            builder = Builder(node.origin, done)
+            if (result := rule(builder, node)) is node.output:
                 pending += reversed(builder.nodes)
                 break
+            if result is not None:
+                assert not builder.nodes, f"{rule.__name__} did not write the result of {node}"
+                same[node.output] = result
+                break
         else:
-            done.append(node)
-    return replace(graph, nodes=tuple(done)).pruned()
+            done[node.output] = node
+    outputs = tuple(replace(port, tensor=same.get(port.tensor, port.tensor)) for port in graph.outputs)
+    return Graph(graph.inputs, outputs, tuple(done.values())).pruned()

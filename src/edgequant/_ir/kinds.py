@@ -6,6 +6,7 @@ A node's activations are all int8, all int16 or all float32; only `convert` chan
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 from .graph import Graph, Node
 
@@ -17,29 +18,38 @@ class Kind:
     keeps_qparams: bool = False  # Its quantized inputs and its result have the same parameters.
     same_rank: bool = False  # Its inputs have the result's rank, and broadcast along axes of size 1.
     clamps: bool = False  # It may have `clamp=(low, high)`, a fused ReLU or clamp.
+    weighted: bool = False  # Its inputs are (x, weight, bias).
+    elementwise: bool = False  # Every kernel for it broadcasts its inputs.
+    computes_integers: bool = False  # It works on the numbers of plain integers too.
+    converts: bool = False  # Its only work is to change the type or the scale.
+    inner_axes: int = 0  # So many last axes are multiplied as a matrix's are.
+    one_axis: bool = False  # Its `axes` hold just one.
 
 
 _WINDOW = ("kernel", "stride", "padding")
-_ARITHMETIC = Kind(2, same_rank=True, clamps=True)
+_elementwise = partial(Kind, same_rank=True, elementwise=True)
+_weighted = partial(Kind, 3, clamps=True, weighted=True)
+_ARITHMETIC = _elementwise(2, clamps=True, computes_integers=True)
+_BOUND = _elementwise(2, keeps_qparams=True, computes_integers=True)
 _REDUCTION = Kind(1, ("axes",))  # Reduced axes stay, with size 1.
 _EXTREME = Kind(1, ("axes",), keeps_qparams=True)
 
 KINDS = {
     # Weighted: (x, weight, bias). Weights are symmetric int8 within their own qmin and qmax, with the output channel
     # first. The bias has the scale of x times that of the weight: int32 for int8 activations, int64 for int16.
-    "conv": Kind(3, ("stride", "dilation", "padding", "groups"), clamps=True),  # Depthwise where groups = channels.
-    "conv_transpose": Kind(3, ("stride", "padding"), clamps=True),  # Padding crops; a negative one extends the result.
-    "linear": Kind(3, clamps=True),  # x[..., K] and weight[O, K] give [..., O].
-    "matmul": Kind(2, same_rank=True),  # [..., M, K] and [..., K, N]
-    # Elementwise. Add, sub, mul, maximum and minimum also take plain int32.
+    "conv": _weighted(("stride", "dilation", "padding", "groups")),  # Depthwise where groups = channels.
+    "conv_transpose": _weighted(("stride", "padding")),  # Padding crops; a negative one extends the result.
+    "linear": _weighted(inner_axes=1),  # x[..., K] and weight[O, K] give [..., O].
+    "matmul": Kind(2, same_rank=True, inner_axes=2),  # [..., M, K] and [..., K, N]
+    # Elementwise.
     "add": _ARITHMETIC,
     "sub": _ARITHMETIC,
     "mul": _ARITHMETIC,
-    "maximum": Kind(2, keeps_qparams=True, same_rank=True),
-    "minimum": Kind(2, keeps_qparams=True, same_rank=True),
+    "maximum": _BOUND,
+    "minimum": _BOUND,
     "prelu": Kind(2, same_rank=True),  # (x, constant slope)
     "clamp": Kind(1, ("clamp",), clamps=True),  # May change the scale as well.
-    "convert": Kind(1),  # The same real values: quantize, dequantize or requantize, uint8 included.
+    "convert": Kind(1, converts=True),  # The same real values: quantize, dequantize or requantize, uint8 included.
     "softmax": Kind(1, ("axis",)),  # After layout the axis is the last.
     # Windows and reductions. Padding is neither counted in an average nor seen by a maximum.
     "avg_pool": Kind(1, _WINDOW, keeps_qparams=True, clamps=True),
@@ -50,7 +60,7 @@ KINDS = {
     "sum": _REDUCTION,
     "reduce_max": _EXTREME,
     "reduce_min": _EXTREME,
-    "argmax": Kind(1, ("axes",)),  # One axis; the result is plain int32.
+    "argmax": Kind(1, ("axes",), one_axis=True),  # The result is plain int32.
     # Data movers, for any type.
     "reshape": Kind(1, keeps_qparams=True),
     "transpose": Kind(1, ("permutation",), keeps_qparams=True),
@@ -60,12 +70,12 @@ KINDS = {
     "broadcast": Kind(1, keeps_qparams=True, same_rank=True),
     "gather": Kind(2, ("axis",), keeps_qparams=True),  # (x, int32 indices), as numpy.take
     # Masks and plain integers.
-    "compare": Kind(2, ("relation",), same_rank=True),  # eq, ne, lt, le, gt or ge of equal types and scales: bool
-    "logical_and": Kind(2, same_rank=True),
-    "logical_or": Kind(2, same_rank=True),
+    "compare": _elementwise(2, ("relation",), computes_integers=True),  # eq, ne, lt, le, gt or ge at one scale: bool
+    "logical_and": _elementwise(2),
+    "logical_or": _elementwise(2),
     "logical_not": Kind(1),
-    "select": Kind(3, keeps_qparams=True, same_rank=True),  # (bool, where true, where false)
-    "cast": Kind(1),  # The stored numbers in another type, whatever the scales on either side.
+    "select": _elementwise(3, keeps_qparams=True, computes_integers=True),  # (bool, where true, where false)
+    "cast": Kind(1, converts=True),  # The stored numbers in another type, whatever the scales on either side.
 }
 
 # Any other kind is an elementwise function, such as "sigmoid" or "gelu". Its `function` is its float definition on

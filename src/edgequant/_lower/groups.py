@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._numerics import ChannelQParams
 
 # Beyond this, the slices and the concatenation cost more than the NPU saves.
@@ -10,23 +10,24 @@ _FEW_GROUPS = 10
 _SHORT_STRIDE = 3
 
 
+@matches("conv")
 def split_groups(b: Builder, node: Node) -> Tensor | None:
-    if node.kind != "conv" or node.attrs["groups"] in (1, node.inputs[0].shape[3]):
-        return None
-    return _split(b, node)
+    return None if node.attrs["groups"] in (1, node.inputs[0].shape[3]) else _split(b, node)
 
 
+@matches("conv")
 def split_few_groups(b: Builder, node: Node) -> Tensor | None:
     """A depthwise convolution with a channel multiplier is split too."""
-    if node.kind != "conv" or not 1 < node.attrs["groups"] <= _FEW_GROUPS or not node.output.qparams:
+    if not 1 < node.attrs["groups"] <= _FEW_GROUPS or not node.output.qparams:
         return None
     is_depthwise = node.attrs["groups"] == node.inputs[0].shape[3] == node.output.shape[3]
     return None if is_depthwise else _split(b, node)
 
 
+@matches("conv")
 def split_strided_groups(b: Builder, node: Node) -> Tensor | None:
     """Vela fails on a grouped convolution with a long stride for Ethos-U55, and takes the same as several."""
-    return split_groups(b, node) if node.kind == "conv" and max(node.attrs["stride"]) > _SHORT_STRIDE else None
+    return split_groups(b, node) if max(node.attrs["stride"]) > _SHORT_STRIDE else None
 
 
 def _split(b: Builder, node: Node) -> Tensor:

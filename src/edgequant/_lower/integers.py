@@ -1,14 +1,13 @@
 """Plain integers narrower than 32 bits, which kernels would take for quantized ones."""
 
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, kind_of
 
-_COMPUTING = ("add", "sub", "mul", "maximum", "minimum", "compare", "select")
 _NARROW = ("uint8", "int8", "int16")
 
 
 def compute_in_int32(builder: Builder, node: Node) -> Tensor | None:
     x = node.inputs[-1]
-    if node.kind not in _COMPUTING or x.qparams or x.dtype not in _NARROW:
+    if not kind_of(node.kind).computes_integers or x.qparams or x.dtype not in _NARROW:
         return None
     return through(builder, node, x.dtype, "int32")
 

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgequant._errors import Error
-from edgequant._ir import Builder, Probe, Tensor
-from edgequant._ir.kinds import kind_of
+from edgequant._ir import Builder, Probe, Tensor, kind_of
 from edgequant._numerics import QParams
 
 Attrs = dict[str, Any]

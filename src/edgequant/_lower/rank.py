@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-from edgequant._ir import Builder, Node, Tensor
-from edgequant._ir.kinds import kind_of
+from edgequant._ir import Builder, Node, Tensor, kind_of
 
 _MOST_AXES = 4
 Runs = list[list[int]]
@@ -20,10 +19,7 @@ def reduce_rank(builder: Builder, node: Node) -> Tensor | None:
     runs = [list(axes) for _, axes in itertools.groupby(range(node.output.rank), _treatment(node))]
     if len(runs) == node.output.rank:
         return None
-    if node.kind in ("linear", "gather"):
-        inputs = [builder.reshape(node.inputs[0], _merged(node.inputs[0], runs)), *node.inputs[1:]]
-    else:
-        inputs = [builder.reshape(x, _merged(x, runs)) for x in node.inputs]
+    inputs = [builder.reshape(x, _merged(x, runs)) if x.rank == node.output.rank else x for x in node.inputs]
     output = replace(node.output, shape=_merged(node.output, runs))
     builder.put(node.but(*inputs, output=output, **_merged_attrs(node, runs, output)))
     return builder.reshape(output, node.output.shape, node.output)
@@ -35,16 +31,16 @@ def _merged(tensor: Tensor, runs: Runs) -> tuple[int, ...]:
 
 def _treatment(node: Node) -> Callable[[int], Hashable]:
     """Axes with equal keys may merge."""
-    rank, x = node.output.rank, node.inputs[0]
-    alone = {"linear": [rank - 1], "matmul": [rank - 2, rank - 1]}.get(node.kind, [node.attrs.get("axis")])
-    if node.kind in ("slice", "pad"):
+    rank, x, kind = node.output.rank, node.inputs[0], kind_of(node.kind)
+    alone = [node.attrs.get("axis"), *range(rank - kind.inner_axes, rank)]
+    if "ranges" in node.attrs or "widths" in node.attrs:
         alone = [axis for axis in range(rank) if x.shape[axis] != node.output.shape[axis]]
-    broadcasting = node.inputs if kind_of(node.kind).same_rank else ()
+    broadcasting = node.inputs if kind.same_rank else ()
 
     def key(axis: int) -> Hashable:
         if axis in alone:
             return axis
-        if node.kind != "argmax" and x.shape[axis] == node.output.shape[axis] == 1 and axis + 1 < rank:
+        if not kind.one_axis and x.shape[axis] == node.output.shape[axis] == 1 and axis + 1 < rank:
             return key(axis + 1) if axis + 1 not in alone else None
         return axis in node.attrs.get("axes", ()), tuple(t.shape[axis] == 1 for t in broadcasting)
 
@@ -57,7 +53,9 @@ def _merged_attrs(node: Node, runs: Runs, output: Tensor) -> dict:
         return {"axis": place[attrs["axis"]]}
     if "axes" in attrs:
         real = [axis for axis in attrs["axes"] if node.inputs[0].shape[axis] > 1]
-        return {"axes": tuple(sorted({place[axis] for axis in real or attrs["axes"][:1] * (node.kind == "argmax")}))}
+        return {
+            "axes": tuple(sorted({place[axis] for axis in real or attrs["axes"][:1] * kind_of(node.kind).one_axis}))
+        }
     if "ranges" in attrs:
         kept = zip(runs, output.shape, strict=True)
         return {"ranges": tuple(attrs["ranges"][run[0]] if len(run) == 1 else range(size) for run, size in kept)}

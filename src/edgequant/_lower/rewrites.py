@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
@@ -11,19 +11,21 @@ from .groups import split_few_groups, split_strided_groups
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
 
 
+@matches("mean")
 def mean_as_pool(builder: Builder, node: Node) -> Tensor | None:
     x = node.inputs[0]
-    if not (node.kind == "mean" and x.rank == 4 and node.attrs["axes"] == (1, 2) and x.qparams == node.output.qparams):
+    if not (x.rank == 4 and node.attrs["axes"] == (1, 2) and x.qparams == node.output.qparams):
         return None
     if x.shape[1] > 256 or x.shape[1] * x.shape[2] > 65536:  # The largest window that an NPU pools.
         return None
     return builder.add("avg_pool", [x], node.output, kernel=x.shape[1:3], stride=(1, 1), padding=((0, 0), (0, 0)))
 
 
+@matches("avg_pool")
 def pool_as_conv(builder: Builder, node: Node) -> Tensor | None:
     """A depthwise convolution with equal weights, for delegates that lack an integer average pool."""
     x = node.inputs[0]
-    if not (node.kind == "avg_pool" and x.dtype == "int8" and not np.any(node.attrs["padding"])):
+    if not (x.dtype == "int8" and not np.any(node.attrs["padding"])):
         return None
     kernel, channels = node.attrs["kernel"], x.shape[-1]
     share = QParams(1 / (kernel[0] * kernel[1]), 0, "int8", -127, 127)
@@ -33,12 +35,13 @@ def pool_as_conv(builder: Builder, node: Node) -> Tensor | None:
     return builder.add("conv", [x, weight, bias], node.output, **attrs, dilation=(1, 1), groups=channels)
 
 
+@matches("conv")
 def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     """A convolution on very few channels leaves most of an NPU's multipliers idle.
 
     The pixels of one stride already lie side by side in memory, so they are read as the channels of one pixel.
     """
-    if node.kind != "conv" or node.attrs["groups"] != 1 or node.attrs["dilation"][1] != 1:
+    if node.attrs["groups"] != 1 or node.attrs["dilation"][1] != 1:
         return None
     x, weight, bias = node.inputs
     (batch, height, width, channels), (down, stride) = x.shape, node.attrs["stride"]
@@ -55,15 +58,19 @@ def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     return builder.put(node.but(folded, weight.holding(taps), bias, stride=(down, 1), padding=(rows, (left, right))))
 
 
-def concat_in_tens(builder: Builder, node: Node) -> Tensor | None:
-    """TFLite Micro joins at most ten tensors at once."""
-    if node.kind != "concat" or len(node.inputs) <= 10:
-        return None
-    parts = [builder.concat(node.inputs[at : at + 10], node.attrs["axis"]) for at in range(0, len(node.inputs), 10)]
-    return builder.concat(parts, node.attrs["axis"], node.output)
+def concat_at_most(most: int) -> Rule:
+    @matches("concat")
+    def split_concat(builder: Builder, node: Node) -> Tensor | None:
+        axis, runs = node.attrs["axis"], [node.inputs[at : at + most] for at in range(0, len(node.inputs), most)]
+        return builder.concat([builder.concat(run, axis) for run in runs], axis, node.output) if runs[1:] else None
+
+    return split_concat
 
 
 REWRITES: dict[str, Rule] = {
-    rule.__name__: rule
-    for rule in (mean_as_pool, pool_as_conv, fold_pixels, concat_in_tens, split_few_groups, split_strided_groups)
+    **{
+        rule.__name__: rule
+        for rule in (mean_as_pool, pool_as_conv, fold_pixels, split_few_groups, split_strided_groups)
+    },
+    "concat_in_tens": concat_at_most(10),  # TFLite Micro joins no more at once.
 }

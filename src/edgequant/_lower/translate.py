@@ -10,8 +10,7 @@ from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
 from edgequant._errors import Error
-from edgequant._ir import Builder, Graph, Origin, Port, Probe, Tensor
-from edgequant._ir.kinds import kind_of
+from edgequant._ir import Builder, Graph, Origin, Port, Probe, Tensor, kind_of
 from edgequant._numerics import QParams, qparams_for_range
 from edgequant._ops import (
     Call,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edgequant._errors import Error
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._numerics import QParams
 from edgequant._targets import Target
 
@@ -58,9 +58,10 @@ def _is_sound(node: Node) -> bool:
     return not (node.kind == "rsqrt" and x.dtype == "int8" and x.q.real_range[0] < 0)
 
 
+@matches("prelu")
 def wide_prelu(builder: Builder, node: Node) -> Tensor | None:
     """LiteRT's 16-bit kernel gives wrong results."""
-    if node.kind != "prelu" or node.output.dtype != "int16":
+    if node.output.dtype != "int16":
         return None
     (x, slope), y = node.inputs, node.output
     zero = builder.constant(np.zeros((1,) * x.rank), x.dtype, x.q)

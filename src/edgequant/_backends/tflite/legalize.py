@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._ir import Builder, Graph, Node, Tensor, matches, rewrite
 from edgequant._lower.integers import through
-from edgequant._lower.rewrites import concat_in_tens
+from edgequant._lower.rewrites import REWRITES
 from edgequant._numerics import QParams, integer_range
 from edgequant._targets import Target
 
@@ -35,7 +35,7 @@ def legalize(graph: Graph, target: Target) -> Graph:
     windows = explicit_padding, crop_after_transposing, average_by_regions
     wide = wide_prelu, _wide_argmax, _wide_comparison
     needed = {
-        concat_in_tens: concat_in_tens.__name__ in target.rewrites,  # The rules here make joins of their own.
+        REWRITES["concat_in_tens"]: "concat_in_tens" in target.rewrites,  # The rules here make joins of their own.
         without_unsigned_kernels: not target.has_kernel("cast", "uint8"),
         without_plain_select: not target.has_kernel("select", "int32"),
     }
@@ -58,8 +58,9 @@ def _saturation(node: Node, bounds: tuple[float, float]) -> tuple[int, ...]:
     return tuple(np.clip(np.rint(np.array(bounds) / q.scale) + q.zero_point, *integer_range(q.dtype)).astype(int))
 
 
+@matches("clamp")
 def _lone_clamp(builder: Builder, node: Node) -> Tensor | None:
-    if node.kind != "clamp" or activation(node) in ("RELU", "RELU6"):
+    if activation(node) in ("RELU", "RELU6"):
         return None
     x, y = node.inputs[0], node.output
     if y.qparams and node.integer_bounds == integer_range(y.dtype):
@@ -88,18 +89,20 @@ def _bounded(builder: Builder, node: Node, x: Tensor) -> Tensor:
     return x if steps else builder.reshape(x, y.shape, y)
 
 
+@matches("argmax")
 def _wide_argmax(builder: Builder, node: Node) -> Tensor | None:
     """There is no 16-bit kernel. But the distance below the maximum is zero in just the same places at 8 bits."""
     x = node.inputs[0]
-    if node.kind != "argmax" or x.dtype != "int16":
+    if x.dtype != "int16":
         return None
     top = builder.add("reduce_max", [x], x.like(node.output.shape), axes=node.attrs["axes"])
     below = builder.convert(builder.add("sub", [x, top], x.like()), QParams.of(x.q.scale, 0, "int8"))
     return builder.put(node.but(below))
 
 
+@matches("compare")
 def _wide_comparison(builder: Builder, node: Node) -> Tensor | None:
     """TFLite Micro's 16-bit kernels give wrong results. Both sides have one scale, so their integers compare alike."""
-    if node.kind != "compare" or node.inputs[0].dtype != "int16":
+    if node.inputs[0].dtype != "int16":
         return None
     return through(builder, node, "int16", "int32")

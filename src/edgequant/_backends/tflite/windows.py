@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, matches
 
 _NO_PADDING = ((0, 0), (0, 0))
 
@@ -30,17 +30,17 @@ def padding_scheme(node: Node) -> str | None:
     return "SAME" if all(same) else None
 
 
+@matches("conv", "max_pool")
 def explicit_padding(builder: Builder, node: Node) -> Tensor | None:
-    if node.kind not in ("conv", "max_pool") or padding_scheme(node):
+    if padding_scheme(node):
         return None
     x, value = node.inputs[0], 0.0 if node.kind == "conv" else -np.inf
     padded = builder.pad(x, dict(enumerate(node.attrs["padding"], 1)), value)
     return builder.put(node.but(padded, *node.inputs[1:], padding=_NO_PADDING))
 
 
+@matches("conv_transpose")
 def crop_after_transposing(builder: Builder, node: Node) -> Tensor | None:
-    if node.kind != "conv_transpose":
-        return None
     x, weight, bias = node.inputs
     sides = list(zip(weight.shape[1:3], node.attrs["stride"], node.attrs["padding"], strict=True))
     # Zero taps lengthen the result, and keep a kernel from being shorter than its stride, which delegates refuse.
@@ -59,9 +59,10 @@ def crop_after_transposing(builder: Builder, node: Node) -> Tensor | None:
     return builder.slice(whole, {1: range(top, top + height), 2: range(left, left + width)}, node.output)
 
 
+@matches("avg_pool")
 def average_by_regions(builder: Builder, node: Node) -> Tensor | None:
     """Windows that hang over the edge are smaller windows: pool each region with its own, and join the results."""
-    if node.kind != "avg_pool" or padding_scheme(node):
+    if padding_scheme(node):
         return None
     x, stride, rows = node.inputs[0], node.attrs["stride"], []
     for down, height, kernel_height in _regions(node, 1):

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from edgequant._ir import Builder, Graph, Node, Tensor, rewrite
+from edgequant._ir import Builder, Graph, Node, Tensor, matches, rewrite
 from edgequant._lower.groups import split_groups
-from edgequant._numerics import QParams
+from edgequant._lower.rewrites import concat_at_most
 
 # The longest list of tensors at level 8k.
 _CONCAT_INPUTS = 64
@@ -29,14 +29,13 @@ def legalize(graph: Graph) -> Graph:
         crop_after_conv_transpose,
         matmul_in_three_axes,
         slice_without_steps,
-        split_long_concat,
+        concat_at_most(_CONCAT_INPUTS),
         uint8_through_int8,
     )
 
 
+@matches("linear")
 def linear_as_conv(b: Builder, node: Node) -> Tensor | None:
-    if node.kind != "linear":
-        return None
     x, weight, bias = node.inputs
     (outputs, inputs), rows = weight.shape, math.prod(x.shape[:-1])
     # The rows become the pixels of one image: an NPU runs a batch one image at a time.
@@ -48,9 +47,10 @@ def linear_as_conv(b: Builder, node: Node) -> Tensor | None:
     return b.reshape(result, node.output.shape, node.output)
 
 
+@matches("mean", "sum")
 def merge_summed_axes(b: Builder, node: Node) -> Tensor | None:
     """REDUCE_SUM takes one axis, and an NPU transposes for each: neighbouring axes are better summed as one."""
-    if node.kind not in ("mean", "sum") or len(node.attrs["axes"]) < 2:
+    if len(node.attrs["axes"]) < 2:
         return None
     (x,), axes = node.inputs, node.attrs["axes"]
     before, summed, after = x.shape[: min(axes)], x.shape[min(axes) : max(axes) + 1], x.shape[max(axes) + 1 :]
@@ -61,9 +61,10 @@ def merge_summed_axes(b: Builder, node: Node) -> Tensor | None:
     return b.reshape(result, node.output.shape, node.output)
 
 
+@matches("argmax")
 def argmax_of_rows(b: Builder, node: Node) -> Tensor | None:
     """Ethos-U55 finds an argmax only along the last axis, of at most four with no batch."""
-    if node.kind != "argmax" or not node.inputs[0].qparams:
+    if not node.inputs[0].qparams:
         return None
     (x,), (axis,) = node.inputs, node.attrs["axes"]
     rows = (1, 1, x.size // x.shape[axis])
@@ -74,16 +75,16 @@ def argmax_of_rows(b: Builder, node: Node) -> Tensor | None:
     return b.reshape(indices, node.output.shape, node.output)
 
 
+@matches("resize")
 def resize_of_one_pixel(b: Builder, node: Node) -> Tensor | None:
-    if node.kind != "resize" or node.inputs[0].shape[1:3] != (1, 1):
+    if node.inputs[0].shape[1:3] != (1, 1):
         return None
     return b.add("broadcast", node.inputs, node.output)
 
 
+@matches("conv", "avg_pool", "max_pool")
 def fit_windows_exactly(b: Builder, node: Node) -> Tensor | None:
     """TOSA wants the last window to end where the padded input does: drop the padding and pixels that none reads."""
-    if node.kind not in ("conv", "avg_pool", "max_pool"):
-        return None
     x, *constants = node.inputs
     kernel = constants[0].shape[1:3] if constants else node.attrs["kernel"]
     dilation = node.attrs.get("dilation", (1, 1))
@@ -108,10 +109,9 @@ def fit_windows_exactly(b: Builder, node: Node) -> Tensor | None:
     return b.put(node.but(cropped, *constants, stride=tuple(strides), padding=tuple(padding)))
 
 
+@matches("conv_transpose")
 def crop_after_conv_transpose(b: Builder, node: Node) -> Tensor | None:
     """TOSA's own cropping must be less than a kernel."""
-    if node.kind != "conv_transpose":
-        return None
     padding = np.array(node.attrs["padding"])
     excess = np.maximum(padding - np.array(node.inputs[1].shape[1:3])[:, None] + 1, 0)
     if not excess.any():
@@ -123,10 +123,9 @@ def crop_after_conv_transpose(b: Builder, node: Node) -> Tensor | None:
     return b.slice(larger, {1: range(top, top + height), 2: range(left, left + width)}, node.output)
 
 
+@matches("matmul")
 def matmul_in_three_axes(b: Builder, node: Node) -> Tensor | None:
     """MATMUL has one batch axis, which does not broadcast."""
-    if node.kind != "matmul":
-        return None
     left, right = node.inputs
     if left.rank == 3 and left.shape[0] == right.shape[0]:
         return None
@@ -145,10 +144,9 @@ def _broadcast(b: Builder, x: Tensor, shape: tuple[int, ...]) -> Tensor:
     return x if x.shape == shape else b.add("broadcast", [x], x.like(shape))
 
 
+@matches("slice")
 def slice_without_steps(b: Builder, node: Node) -> Tensor | None:
     """Fold one axis into rows as long as the step, and keep one column."""
-    if node.kind != "slice":
-        return None
     (x,), ranges = node.inputs, dict(enumerate(node.attrs["ranges"]))
     axis = next((axis for axis, kept in ranges.items() if kept.step > 1 and len(kept) > 1), None)
     if axis is None:
@@ -164,21 +162,12 @@ def slice_without_steps(b: Builder, node: Node) -> Tensor | None:
     return b.slice(b.reshape(column, (*before, len(kept), *after)), ranges, node.output)
 
 
-def split_long_concat(b: Builder, node: Node) -> Tensor | None:
-    if node.kind != "concat" or len(node.inputs) <= _CONCAT_INPUTS:
-        return None
-    axis, starts = node.attrs["axis"], range(0, len(node.inputs), _CONCAT_INPUTS)
-    return b.concat([b.concat(node.inputs[i : i + _CONCAT_INPUTS], axis) for i in starts], axis, node.output)
-
-
+@matches("convert")
 def uint8_through_int8(b: Builder, node: Node) -> Tensor | None:
     """Only a RESCALE knows of unsigned numbers, so that is all that is left to touch them."""
-    if node.kind != "convert":
-        return None
     (x,), result = node.inputs, node.output
     unsigned, other = (x, result) if x.dtype == "uint8" else (result, x)
     if unsigned.dtype != "uint8":
         return None
-    q = unsigned.q
-    signed = QParams(q.scale, q.zero_point - 128, "int8", q.qmin - 128, q.qmax - 128)
+    signed = unsigned.q.signed
     return None if other.qparams == signed else b.add("convert", [b.convert(x, signed)], result)

@@ -2,7 +2,7 @@
 
 from edgequant._errors import Error, suggest
 from edgequant._ir import Node
-from edgequant._ir.kinds import KINDS
+from edgequant._ir.kinds import KINDS, kind_of
 from edgequant._ops import OPS
 from edgequant._targets import Target
 from edgequant._targets.schema import Limits, NpuLimits
@@ -10,7 +10,6 @@ from edgequant._targets.schema import Limits, NpuLimits
 from .measures import MEASURES
 
 _VARIANTS = ("depthwise_conv", "grouped_conv", "resize_bilinear", "resize_nearest")
-_WEIGHTED = ("conv", "conv_transpose", "linear")
 
 
 def operator_name(node: Node) -> str:
@@ -23,9 +22,9 @@ def operator_name(node: Node) -> str:
 def why_on_cpu(node: Node, npu: NpuLimits) -> str | None:
     """The first limit that the node breaks, with the numbers; None if the NPU takes it."""
     name = operator_name(node)
-    tensors = (*node.inputs[: 1 if node.kind in _WEIGHTED else None], node.output)
+    tensors = (*node.inputs[: 1 if kind_of(node.kind).weighted else None], node.output)
     if any(tensor.dtype == "float32" for tensor in tensors):
-        what = "converts to or from float" if node.kind in ("convert", "cast") else "is in float"
+        what = "converts to or from float" if kind_of(node.kind).converts else "is in float"
         return f"it {what}, and the NPU computes only in integers"
     if (limits := npu.operators.get(name)) is None:
         return f"the NPU has no {name}"

@@ -18,7 +18,7 @@ from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 from edgequant._capture import FLOAT
 from edgequant._errors import Error
 from edgequant._numerics import integer_range
-from edgequant._ops import read, shape_of
+from edgequant._ops import Weighted, read, shape_of
 from edgequant._quantize.fills import harmless_fills
 from edgequant._quantize.plan import Configured, Edge, Group, Plan, Step
 from edgequant._quantize.ranges import RangeRule, place_of
@@ -148,7 +148,9 @@ class Annotator:
         spec = on_axis(fake_quantizing(spec) if self.training else spec, roles.channel_axis)
         call, norm = read(node), self.view.result(step.node)
         assert call
-        edge: Any = (node.args[roles.weight], node) if norm is node else norms.scale_weight(call, norm)
+        edge: Any = (node.args[roles.weight], node)
+        if isinstance(call, Weighted) and norm is not node:
+            edge = norms.scale_weight(call, norm)
         _set(edge, spec)
         self.weights[edge] = step
         if step.precision.dynamic:
