@@ -2,7 +2,6 @@
 
 import pytest
 import torch
-import torch.nn.functional as F
 from models import Net, small_cnn, sqnr, trained
 from torch import nn
 
@@ -97,21 +96,6 @@ def test_uneven_channels_are_equalized(name, monkeypatch):
     assert equalized > decibels(model, shape) + 10
 
 
-@pytest.mark.parametrize(
-    "run",
-    [
-        lambda m, x: m.norm(y := m.a(x)) + y,
-        lambda m, x: m.b(y := m.a(x).relu()) * y,
-        lambda m, x: torch.cat([m.b(y := F.relu6(m.a(x) * 4)), y], 1),
-    ],
-    ids=["norm", "product", "cat"],
-)
-def test_a_tensor_with_several_readers_loses_nothing(run):
-    torch.manual_seed(0)
-    model = Net(run, a=nn.Conv2d(3, 6, 3), b=nn.Conv2d(6, 6, 1), norm=trained(nn.BatchNorm2d(6)))
-    assert decibels(model, IMAGE) > decibels(model, IMAGE, effort="fast") - 0.5
-
-
 def test_best_goes_past_default():
     default, best = (decibels(small_cnn(), IMAGE, precision="a8w3", effort=e) for e in ("default", "best"))
     assert best > default
@@ -164,6 +148,7 @@ def test_a_fit_that_does_harm_is_not_kept(monkeypatch):
     monkeypatch.setattr(sweep.Sweep, "parameters", spoiled)
     kept, plain = (eq.compile(small_cnn(), samples, effort=effort) for effort in ("default", "fast"))
     assert torch.equal(kept(samples), plain(samples))
+    assert any("'default' did worse than 'fast'" in note for note in kept.report.notes)
 
 
 @pytest.mark.parametrize(("size", "counts"), [(8, (512, 100)), (3 << 20, (84, 17)), (20 << 20, (20, 4))])

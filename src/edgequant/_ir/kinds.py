@@ -22,6 +22,7 @@ class Kind:
     elementwise: bool = False  # Every kernel for it broadcasts its inputs.
     computes_integers: bool = False  # It works on the numbers of plain integers too.
     converts: bool = False  # Its only work is to change the type or the scale.
+    rearranges: bool = False  # Its result is its input's values, each once, in other places.
     inner_axes: int = 0  # So many last axes are multiplied as a matrix's are.
     one_axis: bool = False  # Its `axes` hold just one.
 
@@ -62,8 +63,8 @@ KINDS = {
     "reduce_min": _EXTREME,
     "argmax": Kind(1, ("axes",), one_axis=True),  # The result is plain int32.
     # Data movers, for any type.
-    "reshape": Kind(1, keeps_qparams=True),
-    "transpose": Kind(1, ("permutation",), keeps_qparams=True),
+    "reshape": Kind(1, keeps_qparams=True, rearranges=True),
+    "transpose": Kind(1, ("permutation",), keeps_qparams=True, rearranges=True),
     "concat": Kind(None, ("axis",), keeps_qparams=True),
     "slice": Kind(1, ("ranges",), keeps_qparams=True),  # One `range` an axis, with a positive step.
     "pad": Kind(1, ("widths", "value"), keeps_qparams=True),  # One (before, after) an axis, never negative.

@@ -34,7 +34,8 @@ def _prelu(_: fx.Node, x: Any, slope: fx.Node) -> Attrs:
     return {}
 
 
-SOFTMAX = Op("softmax", layout=Layout.LAST_AXIS, weighs=True, reads_extremes=True, decides=True)
+_WEIGHTLESS = (-1, 16.0)
+SOFTMAX = Op("softmax", layout=Layout.LAST_AXIS, weighs=True, ignores=_WEIGHTLESS, reads_extremes=True, decides=True)
 
 
 @SOFTMAX.spelled(aten.softmax.int, aten._softmax.default)
@@ -93,7 +94,7 @@ for _op in (
     Op("gelu", flat_beyond=(-4.5, math.inf)),
     Op("silu", flat_beyond=(-12.0, math.inf)),
     Op("mish", flat_beyond=(-12.0, math.inf)),
-    Op("exp", reads_extremes=True),
+    Op("exp", ignores=_WEIGHTLESS, reads_extremes=True),
     Op("expm1", reads_extremes=True),
     *map(Op, _PLAIN.split()),
 ):

@@ -20,7 +20,7 @@ def _compare(node: Any, *_: Any) -> Attrs:
 Op("logical_and").plainly(aten.logical_and.default)
 Op("logical_or").plainly(aten.logical_or.default)
 Op("logical_not").plainly(aten.logical_not.default)
-Op("select", Range.SHARED, chooses=True, monotone=True).plainly(aten.where.self)
+Op("select", Range.SHARED, chooses=True, masks=True, monotone=True).plainly(aten.where.self)
 
 
 @Op("cast").spelled(aten._to_copy.default)

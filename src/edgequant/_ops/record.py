@@ -48,6 +48,7 @@ class Op:
     signs: tuple[int, ...] = ()  # It sums its operands, element by element, with these signs.
     multiplies: bool = False  # Element by element.
     chooses: bool = False  # Each element is that of one operand, so a constant among them may saturate.
+    masks: bool = False  # Its first operand is a mask, which does the choosing.
     clamps: bool = False  # Between the bounds of its `clamp` attribute.
     pads: bool = False  # With its `value` attribute.
     joins: bool = False  # It lays its operands side by side.
@@ -59,6 +60,7 @@ class Op:
     commutes: bool = False  # A positive scale on each channel of its first operand.
     monotone: bool = False  # A clamp: that of its inputs is the same as that of its result.
     flat_beyond: tuple[float, float] | None = None  # Inputs outside these bounds give what the bounds give.
+    ignores: tuple[int, float] | None = None  # Values on one side (-1 is below) that lie so far beyond the others.
     # What quantizing it takes.
     heavy: bool = False  # Its integer kernel is worth a conversion from float and back.
     dynamic: bool = False  # It has a form with an integer weight and no fixed range for its input.

@@ -14,7 +14,7 @@ from .reductions import GLOBAL_POOL
 
 _on_images = partial(Op, range=Range.SHARED, layout=Layout.CHANNELS_LAST, commutes=True)
 _pool = partial(_on_images, along=lambda call: range(len(shape_of(call.node)))[-_axes(call.node) :])
-AVG_POOL, MAX_POOL = _pool("avg_pool"), _pool("max_pool", monotone=True)
+AVG_POOL, MAX_POOL = _pool("avg_pool"), _pool("max_pool", monotone=True, ignores=(-1, 0.0))
 RESIZE = _on_images("resize", along=lambda call: range(2, len(shape_of(call.node))))
 
 _ADAPTIVE = (aten.adaptive_avg_pool1d.default, aten.adaptive_avg_pool2d.default)

@@ -20,14 +20,6 @@ class Fill(NamedTuple):
     depth: float
 
 
-_WEIGHTLESS, _NOT_GREATEST = Fill(-1, 16.0), Fill(-1, 0.0)
-_READERS = {
-    **dict.fromkeys(("softmax", "exp"), _WEIGHTLESS),
-    **dict.fromkeys(("reduce_max", "max_pool", "argmax"), _NOT_GREATEST),
-    "reduce_min": Fill(1, 0.0),
-}
-
-
 def harmless_fills(graph: fx.Graph) -> dict[fx.Node, Fill]:
     """The tensors in which a fill may saturate."""
     found: dict[fx.Node, Fill] = {}
@@ -40,17 +32,17 @@ def harmless_fills(graph: fx.Graph) -> dict[fx.Node, Fill]:
 
 
 def _wish(call: Call, operand: fx.Node, after: Fill | None) -> Fill | None:
-    name = call.op.name
-    if name in _READERS or after is None:
-        return _READERS.get(name)
-    if call.op.monotone or name == "pad":
+    op = call.op
+    if op.ignores or after is None:
+        return Fill(*op.ignores) if op.ignores else None
+    if op.monotone or op.pads:
         return after
     other = call.inputs[call.inputs[0] is operand] if len(call.inputs) == 2 else None
-    if name in ("add", "sub") and other:
-        if name == "sub" and call.inputs[1] is operand:
+    if op.signs and other:
+        if op.signs[1] < 0 and call.inputs[1] is operand:
             return Fill(-after.side, -MASK_FILL)
         return after if _is_made_from(other, operand) else Fill(after.side, -MASK_FILL)
-    if name == "mul" and other and is_constant(other) and constant_value(other).numel() == 1:
+    if op.multiplies and other and is_constant(other) and constant_value(other).numel() == 1:
         factor = float(constant_value(other))
         return Fill(after.side * int(math.copysign(1, factor)), after.depth / abs(factor)) if factor else None
     return None

@@ -46,7 +46,7 @@ class RangeRule:
         softmax = None
         if len(node.users) == 1 and reader and reader.precision and reader.call and reader.op.weighs:
             softmax = reader.call.attrs["axis"] - len(shape_of(node)), reader.precision.activation_bits
-        levels = group.grid.qmax - group.grid.qmin if group and step and step.operator in ("select", "pad") else None
+        levels = group.grid.qmax - group.grid.qmin if group and step and (step.op.masks or step.op.pads) else None
         role = "result" if step else "input" if node.op == "placeholder" else "constant"
         place = place_of(near) if (near := step or reader) else node.name
         return cls(place, role, plan.useful.get(node, _EVERYTHING), fills.get(node), softmax, levels)

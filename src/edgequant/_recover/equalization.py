@@ -5,12 +5,11 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import fx
 
-from edgequant._capture import constant_value, set_constant
-from edgequant._capture.edits import copied, tidy
-from edgequant._ops import Weighted, arguments, read
+from edgequant._capture import constant_value
+from edgequant._ops import Weighted
 from edgequant._quantize.plan import Group, Layer, Plan, Step
-from edgequant._transform.channels import Holder, Span
-from edgequant._transform.matrices import from_matrix, to_matrix
+from edgequant._transform.channels import Holder, Span, with_gains
+from edgequant._transform.matrices import to_matrix
 
 from .statistics import Channels, Statistics
 
@@ -21,15 +20,8 @@ _WORTHWHILE = 0.95
 
 def equalize(module: fx.GraphModule, plan: Plan, channels: Channels) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
     """A copy of the module, and each node's copy. No channel outgrows its tensor, so the ranges still hold."""
-    copy, copies = copied(module)
-    for span in channels.spans:
-        if (gains := _choose_gains(span, plan, channels.statistics)) is not None:
-            for holder in (*span.sources, *span.terms):
-                _scale(copies[holder.call.node], holder, gains, of_result=True)
-            for holder in span.sinks:
-                _scale(copies[holder.call.node], holder, 1 / gains, of_result=False)
-    tidy(copy)
-    return copy, copies
+    chosen = {span: _choose_gains(span, plan, channels.statistics) for span in channels.spans}
+    return with_gains(module, {span: gains for span, gains in chosen.items() if gains is not None})
 
 
 def _choose_gains(span: Span, plan: Plan, statistics: Mapping[fx.Node, Statistics]) -> torch.Tensor | None:
@@ -120,17 +112,3 @@ def _source_penalty(span: Span, plan: Plan, gains: torch.Tensor) -> float:
             peaks = _magnitudes(holder).amax(2).flatten()
             growth = max(growth, float(((peaks * gains).max() / peaks.max()).nan_to_num(1.0)))
     return (3 + growth**2) / 4
-
-
-def _scale(node: fx.Node, holder: Holder, factors: torch.Tensor, *, of_result: bool) -> None:
-    call = read(node)
-    if not isinstance(call, Weighted):
-        position = arguments(holder.call.node).index(holder.constant)
-        value = constant_value(arguments(node)[position])
-        set_constant(node, position, value * factors.reshape(-1, *[1] * (-1 - holder.axis)))
-        return
-    matrix = to_matrix(call, constant_value(call.weight))
-    shape = (len(matrix), -1, 1, 1) if of_result else (len(matrix), 1, 1, -1)
-    set_constant(node, call.roles.weight, from_matrix(call, matrix * factors.reshape(shape)), "weight")
-    if of_result and call.bias and call.roles.bias is not None:
-        set_constant(node, call.roles.bias, constant_value(call.bias) * factors, "bias")

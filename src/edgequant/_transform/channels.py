@@ -2,16 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+import torch
 from torch import fx
 
+from edgequant._capture.edits import constant_value, copied, set_constant, tidy
 from edgequant._ops import (
     Call,
     Layout,
     Unsupported,
     Weighted,
+    arguments,
     example_shape,
     is_constant,
     is_float,
@@ -19,6 +22,8 @@ from edgequant._ops import (
     read,
     shape_of,
 )
+
+from .matrices import from_matrix, to_matrix
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,34 @@ def find_spans(graph: fx.Graph) -> list[Span]:
                 spans.append(span)
                 taken.update(span.axes)
     return spans
+
+
+def with_gains(
+    module: fx.GraphModule, gains: Mapping[Span, torch.Tensor]
+) -> tuple[fx.GraphModule, dict[fx.Node, fx.Node]]:
+    """A copy of the module whose spans carry the gains, and each node's copy."""
+    copy, copies = copied(module)
+    for span, factors in gains.items():
+        for holder in (*span.sources, *span.terms):
+            _scale(copies[holder.call.node], holder, factors, of_result=True)
+        for holder in span.sinks:
+            _scale(copies[holder.call.node], holder, 1 / factors, of_result=False)
+    tidy(copy)
+    return copy, copies
+
+
+def _scale(node: fx.Node, holder: Holder, factors: torch.Tensor, *, of_result: bool) -> None:
+    call = read(node)
+    if not isinstance(call, Weighted):
+        position = arguments(holder.call.node).index(holder.constant)
+        value = constant_value(arguments(node)[position])
+        set_constant(node, position, value * factors.reshape(-1, *[1] * (-1 - holder.axis)))
+        return
+    matrix = to_matrix(call, constant_value(call.weight))
+    shape = (len(matrix), -1, 1, 1) if of_result else (len(matrix), 1, 1, -1)
+    set_constant(node, call.roles.weight, from_matrix(call, matrix * factors.reshape(shape)), "weight")
+    if of_result and call.bias and call.roles.bias is not None:
+        set_constant(node, call.roles.bias, constant_value(call.bias) * factors, "bias")
 
 
 def _own_axes(call: Call) -> Iterator[int]:
@@ -128,7 +161,7 @@ def _holder(call: Call, axis: int) -> Holder | None:
 
 def _combines(call: Call) -> bool:
     """Whether it passes on, element by element, a scale that all its operands have."""
-    return bool(call.op.signs) or (call.op.chooses and all(map(is_float, call.inputs)))
+    return bool(call.op.signs) or (call.op.chooses and not call.op.masks)
 
 
 def _carriers(call: Call) -> tuple[fx.Node, ...]:

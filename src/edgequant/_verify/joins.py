@@ -28,7 +28,7 @@ def smallest_parts(
     module: fx.GraphModule, plan: Plan, parameters: Parameters, runs: Sequence[Sequence[Any]]
 ) -> list[Part]:
     """For each quantized concatenation, the part that loses most. A model without any is not run."""
-    joins = [step for step in plan if step.operator == "concat" and step.call and step.node in plan.results]
+    joins = [step for step in plan if step.op.joins and step.node in plan.results]
     values: dict[fx.Node, list[torch.Tensor]] = {x: [] for step in joins for x in step.node.all_input_nodes}
 
     def keep(node: fx.Node, stacked: torch.Tensor) -> None:

@@ -11,8 +11,7 @@ from torch import fx
 from edgequant._build.calls import Runner
 from edgequant._capture import run_stacked
 from edgequant._errors import Error
-from edgequant._ir import Graph, Node, Tensor
-from edgequant._ir.kinds import kind_of
+from edgequant._ir import Graph, Node, Tensor, kind_of
 from edgequant._numerics import lookup_table
 from edgequant._report.report import Check
 
@@ -143,7 +142,7 @@ class _Comparison:
 
     def _is_probed(self, tensor: Tensor) -> bool:
         node = self.producers.get(tensor)
-        moved = node is not None and node.kind in ("reshape", "transpose")
+        moved = node is not None and kind_of(node.kind).rearranges
         return node is None or tensor.probe is not None or (moved and self._is_probed(node.inputs[0]))
 
     def _interpolation_error(self, node: Node) -> np.ndarray:

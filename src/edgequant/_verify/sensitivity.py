@@ -14,7 +14,7 @@ from torch import fx
 
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
-from edgequant._ops import is_float, read
+from edgequant._ops import Weighted, is_float, read
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
 
@@ -126,7 +126,7 @@ def _from_constants(node: fx.Node, gradient: torch.Tensor, exact: Values, rounde
     own = _finite((change * (result - exact[node])).sum() / change.square().sum())
     # A channel's error is alike at every position, so it is summed before it is squared. Channels are independent.
     call = read(node)
-    axis = 2 if call and call.weight and call.op.name != "linear" and result.ndim > 3 else result.ndim - 1
+    axis = 2 if isinstance(call, Weighted) and call.axis != -1 and result.ndim > 3 else result.ndim - 1
     effect = (gradient * change).movedim(axis, -1)
     effect = effect.sum(list(range(1, effect.ndim - 1))) if effect.ndim > 2 else effect
     return _finite(effect.square().sum()) * min(max(own, _LEAST_OWN), 1.0)
