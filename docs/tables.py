@@ -40,7 +40,7 @@ def operators():
 
 
 def composites():
-    wide = _names(overload for overload, rules in registry._RULES.items() if any(rule.wide for rule in rules))
+    wide = _names(overload for overload, rules in registry._RULES.items() if all(rule.wide for rule in rules))
     rest = set(_names(registry._RULES)) - set(wide) - set(_names(record._SPELLINGS))
     return _table(["Precision", "Operators"], [["16 bits inside", _code(wide)], ["As selected", _code(sorted(rest))]])
 

@@ -37,8 +37,9 @@ def test_a_write_through_a_view_is_kept():
     require_supported(canonical(run, X).graph)
 
 
-def test_code_under_no_grad_is_inlined():
-    assert calls(canonical(lambda x: torch.no_grad()(torch.sin)(x).cos(), X)) == ["sin", "cos"]
+def test_code_under_autocast_is_inlined():
+    sin = torch.autocast("cpu", enabled=False)(lambda x: x.sin())
+    assert calls(canonical(lambda x: sin(x).cos(), X)) == ["sin", "cos"]
 
 
 def test_what_is_computed_from_constants_is_stored():
