@@ -1,9 +1,11 @@
 """A runtime that prints as it goes and aborts on some faults lives in a child process."""
 
+import pickle
 import subprocess
 import threading
 import time
 import weakref
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,45 +36,33 @@ class ChildRuntime:
 
     def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
         with self._lock:
-            np.savez(self.folder / "inputs.npz", *inputs)
-            child = self._child or self._start()
             # Until it has answered, the child is not to be used again: an interrupt would leave its answer waiting.
-            self._child = None
+            child, self._child = self._child or self._start(), None
+            assert child.stdin and child.stdout
+            watchdog = threading.Timer(TIMEOUT_SECONDS, child.kill)
+            deadline = time.monotonic() + TIMEOUT_SECONDS
+            watchdog.start()
             try:
-                self._ask(child)
-            except BaseException:
-                _stop(child)
-                raise
-            self._child = child
-            with np.load(self.folder / "outputs.npz", allow_pickle=False) as outputs:
-                return [outputs[f"arr_{index}"] for index in range(len(outputs))]
+                pickle.dump([np.asarray(array, order="C") for array in inputs], child.stdin)
+                child.stdin.flush()
+                outputs, self._child = pickle.load(child.stdout), child
+                return outputs
+            except (OSError, EOFError, pickle.UnpicklingError):
+                is_late = time.monotonic() >= deadline
+                ending = f"did not finish in {TIMEOUT_SECONDS:g} s" if is_late else describe_exit(child.wait())
+                raise failure(self._name, ending, (self.folder / "log").read_bytes()) from None
+            finally:
+                watchdog.cancel()
+                if self._child is None:
+                    _stop(child)
 
     def _start(self) -> subprocess.Popen[bytes]:
         with (self.folder / "log").open("wb") as log:
-            child = subprocess.Popen(
-                self._command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log
-            )
+            child = subprocess.Popen(self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log)
         weakref.finalize(self, _stop, child)
         return child
 
-    def _ask(self, child: subprocess.Popen[bytes]) -> None:
-        assert child.stdin and child.stdout
-        watchdog = threading.Timer(TIMEOUT_SECONDS, child.kill)
-        deadline = time.monotonic() + TIMEOUT_SECONDS
-        watchdog.start()
-        try:
-            child.stdin.write(b"\n")
-            if child.stdout.read(1):
-                return
-        except BrokenPipeError:
-            pass
-        finally:
-            watchdog.cancel()
-        late = time.monotonic() >= deadline
-        what_happened = f"did not finish in {TIMEOUT_SECONDS:g} s" if late else describe_exit(child.wait())
-        raise failure(self._name, what_happened, (self.folder / "log").read_bytes())
-
 
 def _stop(child: subprocess.Popen[bytes]) -> None:
-    with child:
+    with suppress(OSError), child:  # Closing the pipe to a dead child can fail.
         child.kill()
