@@ -1,5 +1,6 @@
 """The command line, one command a file. Each imports what it needs when it runs, so that --help is instant."""
 
+import logging
 from typing import Annotated
 
 import typer
@@ -33,4 +34,5 @@ def _top(
 
 
 def main() -> None:
+    logging.getLogger("edgequant").disabled = True  # The report that is printed has the warnings.
     app(prog_name="edgequant")

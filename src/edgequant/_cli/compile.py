@@ -1,6 +1,3 @@
-import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -61,7 +58,7 @@ def compile(
     as_json: options.Json = False,
 ) -> None:
     """Quantize a model, verify its file in the real runtime, and save the build."""
-    with working(as_json), _no_logging():
+    with working(as_json):
         from edgequant._build.build import manifest_of, with_manifest
         from edgequant._build.storage import check_destination
         from edgequant._data.files import find_files, inputs_of
@@ -116,14 +113,3 @@ def compile(
         show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
     else:
         show(f"{build.report}\n\nSaved in {out}: {', '.join(manifest.files.values())}")
-
-
-@contextmanager
-def _no_logging() -> Iterator[None]:
-    """The report that is printed has the warnings."""
-    log = logging.getLogger("edgequant")
-    was_disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = was_disabled

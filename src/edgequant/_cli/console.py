@@ -58,7 +58,7 @@ def _progress_bars() -> Iterator[None]:
     console = Console(stderr=True)
     title = TextColumn("{task.description}", markup=False)
     columns = (SpinnerColumn(), title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    bars = Progress(*columns, console=console, transient=True)
+    bars = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
     announced = set()
 
     @contextmanager
@@ -76,9 +76,5 @@ def _progress_bars() -> Iterator[None]:
             typer.echo(f"{printable(title)}...", err=True)
         yield lambda _: None
 
-    if console.is_interactive:
-        with bars, listening(bar):
-            yield
-    else:
-        with listening(line):
-            yield
+    with bars, listening(bar if console.is_interactive else line):
+        yield

@@ -2,7 +2,6 @@
 
 import inspect
 import logging
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -66,8 +65,6 @@ def _from_archive(path: Path) -> LoadedModel:
     advice = "Write it with torch.export.save(torch.export.export(model.eval(), example_inputs), path)."
     if not path.is_file():
         raise Error(f"{path} does not exist. Check the path.")
-    if not zipfile.is_zipfile(path):
-        raise Error(f"{path} is damaged or is not an exported program. {advice}")
     import torch
 
     logging.disable(logging.WARNING)  # torch logs a traceback for each format that it tries.
@@ -75,7 +72,7 @@ def _from_archive(path: Path) -> LoadedModel:
         with path.open("rb") as file:
             return LoadedModel(torch.export.load(file))
     except Exception as error:
-        raise Error(f"{path} is not an exported program that torch {torch.__version__} can load. {advice}") from error
+        raise Error(f"{path} is damaged, or not an exported program that torch can load. {advice}") from error
     finally:
         logging.disable(logging.NOTSET)
 

@@ -18,6 +18,7 @@ from .models import evaluating
 
 Arguments = tuple[tuple, dict[str, Any]]
 Pick = Callable[[Any], Arguments]
+_TURNED = "The calibration images fit the model only with their channels moved first, so they were."
 Arrange = Callable[[torch.Tensor], torch.Tensor]
 _LABEL_KEYS = ("label", "labels", "target", "targets")
 
@@ -160,7 +161,7 @@ def _picks(item: Any, parameters: dict[str, bool], given: Arguments | None, ambi
         order = [key for key in item if key not in _LABEL_KEYS]
         yield lambda item: (({key: item[key] for key in order},), {})
         if not keys:
-            yield from (_by_keys(pick, order) for pick in _picks([item[k] for k in order], parameters, given, False))
+            yield from _within(item, lambda item: [item[key] for key in order], parameters, given)
         return
     counts = range(len(item), max(sum(parameters.values()), 1) - 1, -1)
     for count in sorted(counts, key=lambda count: _is_label(item[count - 1])):
@@ -168,16 +169,13 @@ def _picks(item: Any, parameters: dict[str, bool], given: Arguments | None, ambi
             yield lambda item, count=count: (tuple(item[:count]), {})  # type: ignore[misc]
     if not ambiguous:
         if isinstance(item[0], tuple | list | dict):  # (inputs, label)
-            yield from (_of_first(pick) for pick in _picks(item[0], parameters, given, False))
+            yield from _within(item, lambda item: item[0], parameters, given)
         yield lambda item: ((item,), {})
 
 
-def _by_keys(pick: Pick, keys: list[str]) -> Pick:
-    return lambda item: pick([item[key] for key in keys])
-
-
-def _of_first(pick: Pick) -> Pick:
-    return lambda item: pick(item[0])
+def _within(item: Any, part: Callable, parameters: dict[str, bool], given: Arguments | None) -> Iterator[Pick]:
+    for pick in _picks(part(item), parameters, given, False):
+        yield lambda item, pick=pick: pick(part(item))  # type: ignore[misc]
 
 
 def _channels_first(tensor: torch.Tensor) -> torch.Tensor:
@@ -187,15 +185,11 @@ def _channels_first(tensor: torch.Tensor) -> torch.Tensor:
 def _arrangements(
     tensors: tuple[torch.Tensor, ...], given: Arguments | None, any_shape: bool
 ) -> Iterator[tuple[Arrange, tuple]]:
-    options: list[tuple[Arrange, tuple]] = [
-        (lambda tensor: tensor, ()),
-        (
-            _channels_first,
-            ("The calibration images fit the model only with their channels moved first, so they were.",),
-        ),
-    ]
-    for arrange, note in options[: 1 + any(tensor.ndim >= 3 and tensor.shape[-1] <= 4 for tensor in tensors)]:
-        examples = tensors_of(given)
+    options: dict[Arrange, tuple] = {lambda tensor: tensor: ()}
+    if any(tensor.ndim >= 3 and tensor.shape[-1] <= 4 for tensor in tensors):
+        options[_channels_first] = (_TURNED,)
+    examples = tensors_of(given)
+    for arrange, note in options.items():
         if not given or (
             len(tensors) == len(examples)
             and all(any_shape or fits(arrange(t).shape, e.shape) for t, e in zip(tensors, examples, strict=True))

@@ -85,19 +85,18 @@ def normalized(values: np.ndarray, brightest: int, wanted: Input, pixels: Pixels
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
-    too_large = Error(f"{path} has more than {MOST_PIXELS:,} pixels, the limit. Shrink it or take it out.")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # Our limit is the lower.
             image = Image.open(path, formats=_FORMATS)
         with image:
             if image.width * image.height > MOST_PIXELS:
-                raise too_large
+                raise Image.DecompressionBombError
             yield image
+    except Image.DecompressionBombError as error:
+        raise Error(f"{path} has more than {MOST_PIXELS:,} pixels, the limit. Shrink it or take it out.") from error
     except Error:
         raise
-    except Image.DecompressionBombError as error:
-        raise too_large from error
     except Exception as error:  # Pillow's decoders raise many types.
         raise Error(f"{path} could not be read as an image: {error}. Replace it or take it out.") from error
 
