@@ -1,6 +1,7 @@
 """torch.export, and a flat graph of our own that shares no structure with the user's model."""
 
 import dataclasses
+import traceback
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -49,9 +50,8 @@ def capture(model: nn.Module | ExportedProgram, args: tuple, kwargs: dict, dynam
 
 
 def _export(model: nn.Module, args: tuple, kwargs: dict, dynamic_shapes: Any) -> ExportedProgram:
-    args, kwargs = pytree.tree_map_only(
-        torch.Tensor, torch.clone, (args, kwargs)
-    )  # One tensor given twice is two inputs.
+    # One tensor given twice is two inputs.
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
     try:
         with evaluating(model):
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
@@ -65,16 +65,12 @@ def _export(model: nn.Module, args: tuple, kwargs: dict, dynamic_shapes: Any) ->
 
 
 def _user_line(error: Exception) -> str:
-    line, traceback = "", error.__traceback__
-    while traceback:
-        if traceback.tb_frame.f_globals.get("__name__", "").partition(".")[0] not in (
-            "torch",
-            "edgequant",
-            "contextlib",
-        ):
-            line = f" at {traceback.tb_frame.f_code.co_filename}:{traceback.tb_lineno}"
-        traceback = traceback.tb_next
-    return line
+    lines = [
+        f" at {frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "edgequant", "contextlib")
+    ]
+    return lines[-1] if lines else ""
 
 
 def flat_copy(source: fx.GraphModule, inputs: Sequence[torch.Tensor] | None = None) -> Captured:

@@ -3,5 +3,3 @@
 from .builder import Builder, matches, rewrite
 from .graph import Graph, Node, Origin, Port, Probe, Tensor
 from .kinds import kind_of, validate
-
-__all__ = ["Builder", "Graph", "Node", "Origin", "Port", "Probe", "Tensor", "kind_of", "matches", "rewrite", "validate"]

@@ -15,8 +15,6 @@ from .rewrites import REWRITES
 from .simplify import simplify, tidy_moves
 from .translate import translate
 
-__all__ = ["check_rewrites", "integer_graph"]
-
 
 def integer_graph(
     module: fx.GraphModule, inputs: Sequence[str], outputs: Sequence[str], target: Target, io: str, layout: str

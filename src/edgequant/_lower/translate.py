@@ -56,13 +56,12 @@ def _dtype(node: fx.Node) -> str:
 
 
 def _qparams(qdq: QDQ, node: fx.Node) -> QParams:
-    if qdq.granularity != "tensor" or qdq.dynamic:
+    if (q := qdq.parameters) is None:
         raise Error(
             f"{origin_of(node)} has dynamic or per-{qdq.granularity} activation scales, and this target needs one "
             "static scale a tensor. Quantize it statically, or use target 'xnnpack'."
         )
-    scale, zero = (constant_value(v).item() if isinstance(v, fx.Node) else v or 0 for v in (qdq.scale, qdq.zero_point))
-    return QParams(scale, int(zero), str(qdq.dtype).removeprefix("torch."), qdq.qmin, qdq.qmax)
+    return q
 
 
 def _unsigned(q: QParams, name: str) -> QParams:

@@ -1,7 +1,6 @@
 """A weighted operator's constants, with the output channel first."""
 
 import numpy as np
-from torch import fx
 
 from edgequant._capture import constant_value
 from edgequant._errors import Error
@@ -42,10 +41,7 @@ def _float_weight(call: Weighted, name: str) -> Tensor:
 def _integer_weight(call: Weighted, name: str, origin: Origin) -> Tensor:
     qdq = parse(call.weight)
     assert qdq
-    scales, zeros = (
-        np.ravel(constant_value(value).numpy() if isinstance(value, fx.Node) else value or 0)
-        for value in (qdq.scale, qdq.zero_point)
-    )
+    scales, zeros = (numbers.flatten().numpy() for numbers in qdq.numbers)
     data = constant_value(qdq.input).numpy()
     by_channel = qdq.granularity == "channel" and (qdq.axis or 0) % data.ndim == call.roles.channel_axis
     if zeros.any() or data.dtype != np.int8 or not (by_channel or qdq.granularity == "tensor"):

@@ -1,6 +1,6 @@
 """One record an operator. `read(node)` turns any of its ATen spellings into the same `Call`."""
 
-from . import elementwise, integers, movers, reductions, weighted, windows  # noqa: F401  (they register their records)
+from . import elementwise, integers, movers, reductions, weighted, windows  # They register their records.
 from .nodes import (
     arguments,
     dtype_of,
@@ -14,25 +14,3 @@ from .nodes import (
     source_line,
 )
 from .record import OPS, Call, Layout, Op, Range, Unsupported, Weighted, maker_of, read
-
-__all__ = [
-    "OPS",
-    "Call",
-    "Layout",
-    "Op",
-    "Range",
-    "Unsupported",
-    "Weighted",
-    "arguments",
-    "dtype_of",
-    "example_shape",
-    "is_constant",
-    "is_float",
-    "maker_of",
-    "module_of",
-    "module_stack",
-    "read",
-    "shape_of",
-    "size_of",
-    "source_line",
-]

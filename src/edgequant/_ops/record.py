@@ -130,6 +130,8 @@ class Call:
     @cached_property
     def attrs(self) -> Attrs:
         """The attributes, as the integer graph names them. Needs static shapes, and may raise Unsupported."""
+        if not self.is_stored:
+            raise Unsupported("its weight or bias depends on the input")
         return self.reader(self.node, *arguments(self.node))
 
     @property

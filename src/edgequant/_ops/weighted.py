@@ -8,7 +8,7 @@ from torch import fx
 from edgequant._torch import aten
 
 from .nodes import is_constant, shape_of
-from .record import Attrs, Layout, Op, Roles, Unsupported
+from .record import Attrs, Layout, Op, Roles
 from .windows import per_axis
 
 CONV = Op("conv", layout=Layout.CHANNELS_LAST, heavy=True)
@@ -21,14 +21,8 @@ def _stored_matrix(node: Any) -> bool:
     return is_constant(node) and len(shape_of(node)) == 2
 
 
-def _stored(*operands: fx.Node | None) -> None:
-    if not all(operand is None or is_constant(operand) for operand in operands):
-        raise Unsupported("its weight or bias depends on the input")
-
-
 @CONV.spelled(aten.conv1d.default, aten.conv2d.default, aten.conv1d.padding, aten.conv2d.padding, roles=Roles())
 def _conv(_: fx.Node, x: Any, weight: Any, bias: Any, stride: Any, padding: Any, dilation: Any, groups: int) -> Attrs:
-    _stored(weight, bias)
     kernel = shape_of(weight)[2:]
     dilation = per_axis(dilation, len(kernel))
     if isinstance(padding, str):
@@ -41,19 +35,12 @@ def _conv(_: fx.Node, x: Any, weight: Any, bias: Any, stride: Any, padding: Any,
 
 @CONV_TRANSPOSE.spelled(aten.conv_transpose1d.default, aten.conv_transpose2d.input, roles=Roles(channel_axis=1))
 def _conv_transpose(_: fx.Node, x: Any, weight: Any, bias: Any, *geometry: Any) -> Attrs:
-    _stored(weight, bias)
     stride, padding, extra, groups, dilation = geometry
     stride, padding, extra, dilation = (
         per_axis(v, len(shape_of(weight)) - 2) for v in (stride, padding, extra, dilation)
     )
     sides = tuple((crop, crop - more) for crop, more in zip(padding, extra, strict=True))
     return {"stride": stride, "dilation": dilation, "padding": sides, "groups": groups}
-
-
-@LINEAR.spelled(aten.linear.default, when=lambda node: _stored_matrix(node.args[1]), roles=Roles())
-def _linear(_: fx.Node, x: Any, weight: Any, bias: Any) -> Attrs:
-    _stored(weight, bias)
-    return {}
 
 
 def _is_plain_addmm(node: Any) -> bool:
@@ -63,6 +50,7 @@ def _is_plain_addmm(node: Any) -> bool:
     return unscaled and is_constant(weight) and is_constant(bias) and shape_of(bias) in ((width,), (1, width))
 
 
+LINEAR.spelled(aten.linear.default, when=lambda node: _stored_matrix(node.args[1]), roles=Roles())(lambda *_: {})
 LINEAR.spelled(aten.addmm.default, when=_is_plain_addmm, roles=Roles(1, 2, 0, channel_axis=1))(lambda *_: {})
 LINEAR.spelled(
     aten.mm.default,

@@ -6,6 +6,6 @@ import logging
 _logger = logging.getLogger("torch.utils._pytree")
 _was_disabled, _logger.disabled = _logger.disabled, True
 try:
-    import torchao  # noqa: F401
+    import torchao
 finally:
     _logger.disabled = _was_disabled

@@ -11,10 +11,10 @@ from edgequant._numerics import QParams, integer_range
 from edgequant._ops import is_constant
 from edgequant._torch import aten, quantized
 
-from . import qdq  # noqa: F401  (registers the operators)
 from .parameters import Parameters
 from .plan import Group, Layer, Plan, Step
 from .planner import UNGROUPED
+from .qdq import arguments_of
 
 WIDER = "edgequant_wider"  # A key of `node.meta`: why a weight has more bits than were asked for.
 
@@ -85,16 +85,16 @@ class _Writer:
             elif is_constant(node):
                 q = self.parameters.activations[group]
                 integers = self._store(node, torch.from_numpy(q.quantize(constant_value(node).numpy())))
-                value = self._call(node, quantized.dequantize_per_tensor.default, integers, *_arguments(q))
+                value = self._call(node, quantized.dequantize_per_tensor.default, integers, *arguments_of(q))
             else:
                 value = self._round(self.values[node, None], self.parameters.activations[group])
             self.values[node, group] = value
         return self.values[node, group]
 
     def _round(self, value: fx.Node, q: QParams) -> fx.Node:
-        integers = self._call(value, quantized.quantize_per_tensor.default, value, *_arguments(q))
+        integers = self._call(value, quantized.quantize_per_tensor.default, value, *arguments_of(q))
         integers.meta["val"] = value.meta["val"].to(getattr(torch, q.dtype))
-        return self._call(value, quantized.dequantize_per_tensor.default, integers, *_arguments(q))
+        return self._call(value, quantized.dequantize_per_tensor.default, integers, *arguments_of(q))
 
     def _weights(self, step: Layer) -> dict[fx.Node, Any]:
         weight, axis = self.parameters.weights[step.node], step.call.roles.channel_axis
@@ -146,7 +146,3 @@ class _Writer:
         node = self.graph.create_node("call_function", target, arguments, name=f"{like.name}_{target.__name__[:2]}")
         node.meta = {key: like.meta[key] for key in ("val", "nn_module_stack", "stack_trace") if key in like.meta}
         return node
-
-
-def _arguments(q: QParams) -> tuple:
-    return q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype)

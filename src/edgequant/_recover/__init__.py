@@ -2,5 +2,3 @@
 
 from .evidence import Collector, Evidence
 from .recovery import Fit, nearest, recover
-
-__all__ = ["Collector", "Evidence", "Fit", "nearest", "recover"]

@@ -1,5 +1,3 @@
 """From a float graph to one that computes the same and quantizes better."""
 
 from .canonical import canonicalize
-
-__all__ = ["canonicalize"]

@@ -7,14 +7,7 @@ import numpy as np
 import torch
 from torch import fx
 
-from edgequant._backends.executorch.clusters import (
-    Cluster,
-    arguments_of,
-    cluster_of,
-    computing_floats,
-    parameters_of,
-    store,
-)
+from edgequant._backends.executorch.clusters import Cluster, cluster_of, computing_floats, parameters_of, store
 from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._capture import FLOAT, constant_value
 from edgequant._capture.edits import insert, substitute
@@ -25,6 +18,7 @@ from edgequant._numerics.fixed_point import fixed_point
 from edgequant._ops import Call, Unsupported, arguments, is_constant, is_float, read, shape_of
 from edgequant._ops.windows import per_axis
 from edgequant._quantize.float_operators import operator_name
+from edgequant._quantize.qdq import arguments_of
 from edgequant._torch import aten
 
 cadence: Any = torch.ops.cadence

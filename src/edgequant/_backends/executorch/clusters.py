@@ -14,7 +14,7 @@ from edgequant._numerics import QParams
 from edgequant._ops import Call, Weighted, is_constant, is_float, read
 from edgequant._ops.weighted import LINEAR
 from edgequant._quantize.float_operators import gives_floats
-from edgequant._quantize.qdq import parse
+from edgequant._quantize.qdq import arguments_of, parse
 from edgequant._torch import aten, quantized
 
 
@@ -58,17 +58,7 @@ def computing_floats(graph: fx.Graph) -> list[fx.Node]:
 def parameters_of(node: Any, *, quantizes: bool) -> QParams | None:
     """Those of a quantize or dequantize node that has one fixed scale."""
     qdq = parse(node)
-    if not qdq or qdq.quantizes != quantizes or qdq.granularity != "tensor":
-        return None
-    if any(isinstance(number, fx.Node) and not is_constant(number) for number in (qdq.scale, qdq.zero_point)):
-        return None
-    dtype = str(qdq.dtype).removeprefix("torch.")
-    return QParams(float(numbers(qdq.scale)), int(numbers(qdq.zero_point)), dtype, qdq.qmin, qdq.qmax)
-
-
-def numbers(argument: fx.Node | float | None) -> torch.Tensor:
-    """The fixed scales or zero points of a quantize or dequantize node."""
-    return constant_value(argument) if isinstance(argument, fx.Node) else torch.tensor(argument or 0)
+    return qdq.parameters if qdq and qdq.quantizes == quantizes else None
 
 
 def cluster_of(node: fx.Node, operands: tuple[fx.Node, ...]) -> Cluster | None:
@@ -78,10 +68,6 @@ def cluster_of(node: fx.Node, operands: tuple[fx.Node, ...]) -> Cluster | None:
     if not (inputs and all(inputs) and reader and output):
         return None
     return Cluster(node, tuple(filter(None, inputs)), output, reader)
-
-
-def arguments_of(q: QParams) -> tuple[float, int, int, int, torch.dtype]:
-    return q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype)
 
 
 def store(before: fx.Node, value: torch.Tensor) -> fx.Node:

@@ -11,10 +11,10 @@ from torch import Tensor, fx
 from edgequant._capture import constant_value
 from edgequant._capture.edits import insert, substitute
 from edgequant._ops import is_constant
-from edgequant._quantize.qdq import parse
-from edgequant._torch import aten
+from edgequant._quantize.qdq import arguments_of, parse
+from edgequant._torch import aten, quantized
 
-from .clusters import arguments_of, numbers, parameters_of, quantized, store
+from .clusters import parameters_of, store
 
 
 def look_up_integers(graph: fx.Graph) -> None:
@@ -30,8 +30,8 @@ def look_up_integers(graph: fx.Graph) -> None:
                     substitute(user, rows)
             substitute(node, insert(node, quantized.dequantize_per_tensor.default, rows, *arguments_of(q), like=node))
         elif qdq.granularity == "group" or (qdq.granularity == "channel" and qdq.axis in (0, -2)):
-            values, zeros = constant_value(qdq.input), numbers(qdq.zero_point)
-            scales = numbers(qdq.scale).float().reshape(len(values), -1)
+            values, (scales, zeros) = constant_value(qdq.input), qdq.numbers
+            scales = scales.float().reshape(len(values), -1)
             offsets = store(node, zeros.float().reshape(scales.shape)) if zeros.any() else None
             is_packed = qdq.qmin >= -8 and qdq.qmax <= 7 and values.shape[1] % 2 == 0
             stored = store(node, _packed(values) if is_packed else values), store(node, _narrowest(scales)), offsets

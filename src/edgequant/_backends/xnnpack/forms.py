@@ -6,14 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._backends.executorch.clusters import (
-    Cluster,
-    cluster_of,
-    computing_floats,
-    numbers,
-    rounded,
-    store,
-)
+from edgequant._backends.executorch.clusters import Cluster, cluster_of, computing_floats, rounded, store
 from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._capture import FLOAT, constant_value
 from edgequant._capture.edits import insert, sole_user
@@ -85,7 +78,7 @@ def _objection(call: Call | None, cluster: Cluster | None) -> str | None:
     if call.op.multiplies:
         ratios = [math.prod(q.scale for q in cluster.inputs) / cluster.output.scale]
     if isinstance(call, Weighted) and (weight := parse(call.weight)):
-        scales, zeros = numbers(weight.scale), numbers(weight.zero_point)
+        scales, zeros = weight.numbers
         if weight.dtype != torch.int8 or weight.granularity == "group" or zeros.any():
             return "XNNPACK's static weights are symmetric int8, with a scale for the tensor or for each channel"
         if weight.granularity == "channel" and call.roles.channel_axis and call.groups > 1:

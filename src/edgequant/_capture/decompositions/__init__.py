@@ -1,7 +1,5 @@
 """Operators without a record, written in plain PyTorch in terms of those with one."""
 
-from . import arithmetic, forms, normalization, products, shapes, volumes, windows  # noqa: F401  (they register their rules)
+from . import arithmetic, forms, normalization, products, shapes, volumes, windows  # They register their rules.
 from .recurrent import mark_states
 from .registry import FORMS, Rule, decomposition_of, is_always_rewritten
-
-__all__ = ["FORMS", "Rule", "decomposition_of", "is_always_rewritten", "mark_states"]

@@ -5,7 +5,7 @@ from edgequant._ir import Node
 from edgequant._ir.kinds import KINDS, kind_of
 from edgequant._ops import OPS
 from edgequant._targets import Target
-from edgequant._targets.schema import Limits, NpuLimits
+from edgequant._targets.schema import NpuLimits
 
 from .measures import MEASURES
 
@@ -62,24 +62,10 @@ def check_limits(target: Target) -> None:
                 raise Error(f"Target {target.name}: npu.operators.{name} cannot bound {key!r}.{suggest(key, MEASURES)}")
 
 
-def limits_table(npu: NpuLimits) -> str:
-    """In Markdown, for the docs. Operators with the same limits share a row."""
-    rows: dict[tuple[str, str], list[str]] = {}
-    for name, limits in npu.operators.items():
-        rows.setdefault((", ".join(limits.types or npu.types), _in_words(limits)), []).append(f"`{name}`")
-    lines = [f"| {', '.join(names)} | {types} | {words} |" for (types, words), names in rows.items()]
-    return "\n".join(["| Operator | Types | Limits |", "|---|---|---|", *lines])
-
-
-def _in_words(limits: Limits) -> str:
-    bounds = [f"{MEASURES[key].words} ≤ {most:,}" for key, most in limits.most.items()]
-    return "; ".join(bounds + [f"{MEASURES[key].words} {_either(choices)}" for key, choices in limits.among.items()])
-
-
 def _number(value: float) -> str:
     return f"{int(value):,}" if value == int(value) else f"{value:.4g}"
 
 
 def _either(choices: tuple[object, ...]) -> str:
-    *rest, last = map(str, choices or ("nothing",))
+    *rest, last = (f"{choice:g}" if isinstance(choice, float) else str(choice) for choice in choices or ("nothing",))
     return f"{', '.join(rest)} or {last}" if rest else last

@@ -10,6 +10,9 @@ import torch
 import torchao.quantization.quant_primitives  # noqa: F401  Registers the affine operators.
 from torch import fx
 
+from edgequant._capture import constant_value
+from edgequant._numerics import QParams
+from edgequant._ops import is_constant
 from edgequant._torch import affine_limits, schema_of, unwrapped
 
 from .blocks import Blocks, Shape
@@ -67,6 +70,28 @@ class QDQ:
     def dynamic(self) -> bool:
         """Whether the parameters are chosen from the data on every run."""
         return _is_dynamic(self.scale, self.zero_point)
+
+    @property
+    def numbers(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Its scales and its zero points, if they are constants."""
+        scales, zeros = (
+            constant_value(v) if isinstance(v, fx.Node) else torch.tensor(v or 0) for v in (self.scale, self.zero_point)
+        )
+        return scales, zeros
+
+    @property
+    def parameters(self) -> QParams | None:
+        """If it has one fixed scale."""
+        given = (number for number in (self.scale, self.zero_point) if isinstance(number, fx.Node))
+        if self.granularity != "tensor" or not all(map(is_constant, given)):
+            return None
+        scale, zero = self.numbers
+        return QParams(float(scale), int(zero), str(self.dtype).removeprefix("torch."), self.qmin, self.qmax)
+
+
+def arguments_of(q: QParams) -> tuple[float, int, int, int, torch.dtype]:
+    """Those that follow the input of a per-tensor quantize or dequantize."""
+    return q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype)
 
 
 def operator_of(node: object) -> Any:
