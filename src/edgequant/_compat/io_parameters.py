@@ -10,7 +10,7 @@ from edgequant._quantize.qdq import InvalidValue, parse
 from edgequant._quantize.qdq.quant_args import QuantArgs, check_index, quant_args_of
 from edgequant._torch import pytree
 
-from .movers import Movers
+from .movers import moved_from
 
 
 def extract_input_shapes_from_graph(module: fx.GraphModule) -> dict[int, tuple[int, ...]]:
@@ -81,13 +81,12 @@ def _after(nodes: list[fx.Node]) -> QuantArgs | None:
 
 def _ends(start: fx.Node, *, downstream: bool) -> list[fx.Node]:
     """The nearest nodes on each path from `start` that do more than move its values."""
-    movers = Movers()
 
     def steps(node: fx.Node) -> Iterator[tuple[fx.Node, bool]]:
         """Each neighbour, and whether the search goes on beyond it."""
         if downstream:
-            yield from ((user, node in movers.sources(user)) for user in node.users)
-        elif sources := movers.sources(node):
+            yield from ((user, node in moved_from(user)) for user in node.users)
+        elif sources := moved_from(node):
             yield from ((source, True) for source in sources)
         else:
             yield node, False

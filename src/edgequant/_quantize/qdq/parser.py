@@ -21,22 +21,19 @@ Granularity = Literal["tensor", "channel", "group", "token"]
 
 _decomposed, _affine = torch.ops.quantized_decomposed, torch.ops.torchao
 
-# Each operator: whether it quantizes, and its granularity. An affine operator's depends on its block size.
+_FAMILIES: list[tuple[Any, str, tuple[str, ...], Granularity | None]] = [
+    (_decomposed, "_per_tensor", ("default", "tensor", "tensor2"), "tensor"),
+    (_decomposed, "_per_channel", ("default",), "channel"),
+    (_decomposed, "_per_channel_group", ("default",), "group"),
+    (_decomposed, "_per_token", ("default",), "token"),
+    (_affine, "_affine", ("default",), None),  # Its block size tells.
+]
+# Each operator: whether it quantizes, and its granularity.
 _OPERATORS: dict[object, tuple[bool, Granularity | None]] = {
-    _decomposed.quantize_per_tensor.default: (True, "tensor"),
-    _decomposed.quantize_per_tensor.tensor: (True, "tensor"),
-    _decomposed.quantize_per_tensor.tensor2: (True, "tensor"),
-    _decomposed.quantize_per_channel.default: (True, "channel"),
-    _decomposed.quantize_per_channel_group.default: (True, "group"),
-    _decomposed.quantize_per_token.default: (True, "token"),
-    _affine.quantize_affine.default: (True, None),
-    _decomposed.dequantize_per_tensor.default: (False, "tensor"),
-    _decomposed.dequantize_per_tensor.tensor: (False, "tensor"),
-    _decomposed.dequantize_per_tensor.tensor2: (False, "tensor"),
-    _decomposed.dequantize_per_channel.default: (False, "channel"),
-    _decomposed.dequantize_per_channel_group.default: (False, "group"),
-    _decomposed.dequantize_per_token.default: (False, "token"),
-    _affine.dequantize_affine.default: (False, None),
+    getattr(getattr(space, verb + suffix), overload): (verb == "quantize", granularity)
+    for verb in ("quantize", "dequantize")
+    for space, suffix, overloads, granularity in _FAMILIES
+    for overload in overloads
 }
 _PACKETS = {op.overloadpacket for op in _OPERATORS}  # type: ignore[attr-defined]
 
