@@ -10,6 +10,7 @@ from executorch.exir.scalar_type import ScalarType
 from executorch.exir.schema import DelegateCall
 from executorch.runtime import Runtime
 from models import Net, small_cnn, sqnr, uniform
+from payloads import parse
 from torch import nn
 from tosa_graphs import Net as IntegerNet
 
@@ -51,7 +52,7 @@ class Program:
             if isinstance(call, DelegateCall):
                 delegate = plan.delegates[call.delegate_index]
                 assert delegate.id == "EthosUBackend"
-                payload = EthosUPayload.parse(program.backend_delegate_data[delegate.processed.index].data)
+                payload = parse(program.backend_delegate_data[delegate.processed.index].data)
                 arguments = [tensors[index] for index in call.args]
                 sizes = [np.prod(t.sizes) * np.dtype(TYPES[t.scalar_type]).itemsize for t in arguments]
                 assert sizes == [record.nbytes for record in (*payload.inputs, *payload.outputs)]
@@ -247,7 +248,7 @@ def test_executorchs_own_flow_writes_the_same_blocks_and_records():
     )
     program = deserialize_pte_binary(edge.to_executorch().buffer).program
     assert [delegate.id for delegate in program.execution_plan[0].delegates] == ["EthosUBackend"]
-    theirs = EthosUPayload.parse(program.backend_delegate_data[0].data)
+    theirs = parse(program.backend_delegate_data[0].data)
     (ours,) = Program(compiled(model, (1, 3, 6, 5), layout="model")).payloads
     assert ours.commands[:16] == theirs.commands[:16]  # The format, and the NPU's configuration.
     for mine, other in zip((*ours.inputs, *ours.outputs), (*theirs.inputs, *theirs.outputs), strict=True):

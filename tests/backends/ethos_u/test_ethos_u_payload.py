@@ -3,6 +3,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from payloads import parse
 from tosa_graphs import RELU, U55, Net, conv_as_tflite, spec
 
 import edgequant as eq
@@ -37,7 +38,7 @@ def test_the_bytes_are_those_that_executorch_packs(model, payload):
     flags = "--accelerator-config={accelerator} --system-config={system_config} --memory-mode={memory_mode}"
     result = theirs(model, [flags.format(**U55), "--config=Arm/vela.ini", "--output-format=raw"])
     assert payload.pack() == result.processed_bytes
-    assert EthosUPayload.parse(result.processed_bytes) == payload
+    assert parse(result.processed_bytes) == payload
 
 
 def test_records_are_in_the_order_of_the_model(payload):
@@ -63,12 +64,3 @@ def test_an_input_that_vela_drops_is_noticed():
     n.linear(n.x(1, 7), 5)
     with pytest.raises(eq.Error, match=r"inputs of \[7\] bytes, but the model's are \[9, 7\]"):
         payload_of(write(n.graph(), SPEC)).check_sizes([9, 7], [5])
-
-
-def test_a_damaged_payload_is_refused(payload):
-    data = payload.pack()
-    count = data.index(b"inputs") + 32
-    damaged = [data + bytes(16), data.replace(b"cmd_data", b"cmd_date"), data[:count] + b"\x09" + data[count + 1 :]]
-    for bad in damaged + [data[:end] for end in range(len(data))]:
-        with pytest.raises(eq.Error, match="not a whole EthosUBackend payload"):
-            EthosUPayload.parse(bad)

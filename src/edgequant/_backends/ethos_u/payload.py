@@ -92,14 +92,6 @@ class EthosUPayload:
             for name, data in zip(_BLOCKS, (b"", self.commands, self.weights, *sizes, b""), strict=True)
         )
 
-    @classmethod
-    def parse(cls, payload: bytes) -> "EthosUPayload":
-        try:
-            _, commands, weights, scratch, inputs, outputs, _ = _read_blocks(payload)
-            return cls(commands, weights, _COUNT.unpack(scratch)[0], _parse_records(inputs), _parse_records(outputs))
-        except (struct.error, ValueError) as error:
-            raise Error(f"This is not a whole EthosUBackend payload: {error}. Build the model again.") from None
-
 
 def _records(arrays: Any, side: str) -> tuple[IoRecord, ...]:
     columns = (
@@ -116,24 +108,3 @@ def _record(tensor: Any, offset: int) -> IoRecord:
 
 def _pack_records(records: tuple[IoRecord, ...]) -> bytes:
     return _COUNT.pack(len(records)) + b"".join(_RECORD.pack(*shape, *rest) for shape, *rest in records)
-
-
-def _parse_records(data: bytes) -> tuple[IoRecord, ...]:
-    records = tuple(IoRecord(row[:_AXES], *row[_AXES:]) for row in _RECORD.iter_unpack(data[_COUNT.size :]))
-    if _COUNT.unpack_from(data) != (len(records),):
-        raise ValueError("its count of inputs or outputs is wrong")
-    return records
-
-
-def _read_blocks(payload: bytes) -> list[bytes]:
-    blocks, position = [], 0
-    for expected in _BLOCKS:
-        name, length, external = _HEADER.unpack_from(payload, position)
-        if name.rstrip(b"\0") != expected.encode() or external:
-            raise ValueError(f"the block {expected} is not at byte {position}")
-        position += _HEADER.size
-        blocks.append(payload[position : position + length])
-        position += length + -length % _ALIGNMENT
-    if position != len(payload):
-        raise ValueError("it does not end with its last block")
-    return blocks
