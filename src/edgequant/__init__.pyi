@@ -1,5 +1,6 @@
 from . import qdq as qdq
 from ._api.compile import compile as compile, lower as lower
+from ._api.evaluate import evaluate as evaluate
 from ._api.load import load as load
 from ._backends.executorch.io_passes import (
     QuantizeInputs as QuantizeInputs,
@@ -32,6 +33,7 @@ from ._quantize.pt2e.configs import (
     get_symmetric_quantization_config as get_symmetric_quantization_config,
 )
 from ._quantize.pt2e.workflow import convert as convert, prepare as prepare, trace as trace
+from ._report.evaluation import Evaluation as Evaluation
 from ._targets.tosa_spec import TosaSpecification as TosaSpecification
 from .qdq import (
     extract_qdq_affine_op_args_for_decomposed_ops as extract_qdq_affine_op_args_for_decomposed_ops,

@@ -1,8 +1,11 @@
 """The one exception that users catch, and help in wording it."""
 
 import difflib
+import importlib
+import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class Error(Exception):
@@ -24,6 +27,20 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise Error(f"{purpose} needs a package that did not import ({error}). {install_advice(extra)}") from error
+
+
+@contextmanager
+def users_code(doing: str) -> Iterator[None]:
+    """What it raises is the user's to mend, so the message gives its line."""
+    try:
+        yield
+    except Error:
+        raise
+    except (Exception, SystemExit) as error:
+        ours = ("<", str(Path(__file__).parent), importlib.__file__)
+        theirs = (frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours))
+        where = next((f" at {frame.filename}:{frame.lineno}" for frame in theirs), "")
+        raise Error(f"{doing} raised {type(error).__name__}{where}: {error}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

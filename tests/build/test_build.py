@@ -56,6 +56,20 @@ def test_a_saved_build_loads_as_it_was_and_saves_the_same_bytes(compiled, tmp_pa
         assert path.read_bytes() == (tmp_path / "second" / path.name).read_bytes()
 
 
+def test_a_build_survives_a_checkout_that_changes_line_ends(compiled, tmp_path):
+    compiled[2].save(tmp_path)
+    for path in tmp_path.iterdir():
+        if b"\0" not in (content := path.read_bytes()):
+            path.write_bytes(content.replace(b"\n", b"\r\n"))
+    assert eq.load(tmp_path).files == compiled[2].files
+
+
+def test_bytes_for_a_build_that_takes_0_to_1_are_questioned(compiled):
+    _, (image, extras), build = compiled
+    with pytest.warns(UserWarning, match="uint8 values far outside"):
+        build.eval()((image * 255).byte(), extras)
+
+
 def test_the_files_are_read_only(compiled):
     with pytest.raises(TypeError):
         compiled[2].files["tflite"] = b""

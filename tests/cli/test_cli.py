@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 from typer.testing import CliRunner
 
 import edgequant as eq
@@ -33,6 +34,19 @@ def broken():
 def closeness(model):
     samples = torch.rand(8, 3, 6, 8, generator=torch.Generator().manual_seed(0))
     return -(model(samples) - build()(samples)).abs().max()
+
+class Frozen(nn.Conv2d):
+    def __init__(self):
+        super().__init__(3, 4, 3)
+
+    def train(self, mode=True):
+        super().train(mode)
+
+    def forward(self, x):
+        return super().forward(x.float() / 255)
+
+def takes_bytes():
+    return Frozen(), torch.zeros(1, 3, 6, 8, dtype=torch.uint8)
 
 class Pair(nn.Module):
     def forward(self, left, right):
@@ -97,7 +111,7 @@ def test_targets_and_version():
     assert succeeds("--version") == f"edgequant {eq.__version__}\n"
 
 
-def test_compile_then_run():
+def test_compile_then_run(monkeypatch):
     assert "Saved in out: model.tflite" in succeeds(*COMPILE)
     expected = eq.load("out")(SAMPLES)
     torch.testing.assert_close(expected, float_model()(torch.from_numpy(SAMPLES)), atol=0.02, rtol=0)
@@ -108,6 +122,8 @@ def test_compile_then_run():
     assert "torch" not in imports_of("run", "out", "samples.npy")
     assert "does not record how images" in fails("run", "out", "photos")
     assert succeeds("run", "out", "photos/3.png", "--white", "1", "--json")[0]["outputs"] == results[3]["outputs"]
+    monkeypatch.setattr(np, "save", lambda *_: Path("/absent/file").write_text(""))
+    assert "Could not write" in fails("run", "out", "samples.npy", "-o", "y.npz") and not Path("y.npz").exists()
 
 
 def test_images_give_the_build_that_their_arrays_give_and_run_prepares_them_alike():
@@ -145,7 +161,7 @@ def test_a_budget_and_the_replay_of_its_recipe():
     assert [goal["limit"] for goal in goals] == [50, 20, 20, -0.1]
     recipe = Path("out/recipe.toml")
     assert "seed 3" in recipe.read_text()
-    recipe.write_text(recipe.read_text().replace('"3" = "a8w8"', '"3" = "a8w4"'))
+    recipe.write_text(recipe.read_text().replace('3 = "a8w8"', '3 = "a8w4"'))
     assert "a8w4 (the recipe): 3" in succeeds(*COMPILE, "--recipe", str(recipe))
 
 
@@ -177,6 +193,67 @@ def test_a_timm_model_brings_its_shape_and_preparation(monkeypatch):
     assert "Did you mean 'resnet18'" in fails(*compiling("timm:resnet_18"))
 
 
+def test_a_torchvision_checkpoint_brings_its_classes_and_preparation():
+    torchvision = pytest.importorskip("torchvision")
+    trained = torchvision.models.squeezenet1_1(num_classes=3)
+    torch.save(trained.state_dict(), "tuned.pth")
+    loaded = models.load_model("torchvision:squeezenet1_1", Path("tuned.pth"))
+    torch.testing.assert_close(loaded.model.state_dict(), trained.state_dict())
+    assert (loaded.shapes, loaded.pixels.crop_fraction, loaded.pixels.std[0]) == (((1, 3, 224, 224),), 0.875, 0.229)
+    assert "Did you mean 'resnet18'" in fails(*compiling("torchvision:resnet_18"))
+
+
+def test_weights_are_found_wherever_a_checkpoint_keeps_them(capsys):
+    weights = {name: tensor + 1 for name, tensor in float_model().state_dict().items()}
+    save_file(weights, "a.safetensors")
+    torch.save({"epoch": 3, "state_dict": {f"module._orig_mod.{k}": v for k, v in weights.items()}}, "b.ckpt")
+    torch.save({"ema": float_model().state_dict(), "model": weights}, "c.pt")
+    for name in ("a.safetensors", "b.ckpt", "c.pt"):
+        torch.testing.assert_close(models.load_model("cli_nets:build", Path(name)).model.state_dict(), weights)
+    assert "'model.' was taken, and not 'ema.'" in capsys.readouterr().err
+    for content, cause in [
+        (float_model(), "holds a pickled torch.nn.modules.container.Sequential"),
+        ({"0.bias": weights["0.bias"]}, "lacks 3 of the model's tensors"),
+        (weights | {"0.bias": torch.ones(9)}, "size mismatch for 0.bias"),
+    ]:
+        torch.save(content, "bad.pt")
+        assert cause in fails(*COMPILE, "--weights", "bad.pt", "--json")
+
+
+def test_a_checkpoint_and_photos_become_a_table():
+    weights = {name: -tensor for name, tensor in float_model().state_dict().items()}
+    torch.save(weights, "model.pth")
+    succeeds(*COMPILE, "-c", "photos", "--weights", "model.pth", "--mean", "0.5")
+    model = models.load_model("cli_nets:build", Path("model.pth")).model
+    answers = model(torch.from_numpy(SAMPLES) - 0.5).argmax(1).tolist()
+    Path("labels.txt").write_text("\r\n".join(map(str, answers)), "utf-16")
+    words = ("evaluate", "out", "--model", "cli_nets:build", "--weights", "model.pth", "--data", "photos")
+    (result,) = succeeds(*words, "--labels", "labels.txt", "--limit", "12", "--json")
+    assert (result["samples"], result["float_accuracy"]) == (12, 1) and result["sqnr_db"] > 30
+    for index, answer in enumerate(answers):
+        Path(f"photos/{answer}").mkdir(exist_ok=True)
+        Path(f"photos/{index}.png").rename(f"photos/{answer}/{index}.png")
+    Path("photos/readme.md").touch()
+    table = succeeds(*words)
+    assert table.splitlines()[1].split()[:2] == ["float", "100.0%"] and "passed over: 1 .md" in table
+
+
+def test_images_reach_an_integer_input_as_bytes():
+    result = succeeds(*compiling("cli_nets:takes_bytes", "-c", "photos", "--json"))
+    assert result["manifest"]["pixels"]["white"] == 255
+    (first,) = succeeds("run", "out", "photos/0.png", "--json")
+    assert first["outputs"]["output"] == eq.load("out")(PIXELS[:1].transpose(0, 3, 1, 2))[0].tolist()
+
+
+def test_what_is_sure_to_fail_is_refused_before_the_data_is_read(tmp_path):
+    np.save("samples.npy", np.concatenate([SAMPLES, SAMPLES[:1] * np.nan]))
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/kws.h").write_text("mine")
+    assert "kws.h" in fails(*COMPILE, "--name", "kws")
+    pytest.importorskip("ethosu")
+    assert "board/no.ini does not exist" in fails(*COMPILE, "-t", "ethos-u55-64", "--vela-config", "board/no.ini")
+
+
 def test_the_demo_keeps_its_accuracy():
     pytest.importorskip("sklearn")
     result = succeeds("demo", "--json")
@@ -203,7 +280,11 @@ def test_the_demo_keeps_its_accuracy():
         ((*COMPILE, "--mean", "0.5"), "--mean is for pixels"),
         ((*COMPILE, "--resize", "crop"), "--resize is for image files"),
         ((*COMPILE, "-c", "photos", "--std", "0"), "positive"),
-        ((*COMPILE, "-c", "photos", "--mean", "1,2"), "one for each channel"),
+        ((*COMPILE, "-c", "photos", "--mean", "0.1,0.2"), "one for each channel"),
+        ((*COMPILE, "-c", "photos", "--mean", "127.5", "--std", "127.5"), "--white 255"),
+        ((*COMPILE, "--weights", "absent.pth"), "does not exist"),
+        ((*COMPILE, "--weights", "samples.npy"), "not a checkpoint"),
+        ((*COMPILE, "--metric", "cli_nets:broken", "--max-drop", "1"), "metric, given a Sequential, raised TypeError"),
         ((*COMPILE, "--cycles", "1e6"), "cycles cannot be measured"),
         ((*COMPILE, "--sram-kib", "-1"), "sram_kib must be more than 0"),
         ((*COMPILE, "--metric", "cli_nets:absent", "--max-drop", "1"), "has nothing named 'absent'"),

@@ -121,7 +121,7 @@ def test_paths_that_hold_no_usable_data(tmp_path):
         with pytest.raises(Error, match=cause):
             read(tmp_path / name)
     whole = saved(tmp_path, CLEAN).read_bytes()
-    for name, cause in [("a.pt", "pickle"), ("a.csv", "not a kind"), ("a.npy", "too short"), ("a.png", "as an image")]:
+    for name, cause in [("a.pt", "pickle"), ("a.mat", "not a kind"), ("a.npy", "too short"), ("a.png", "as an image")]:
         (tmp_path / name).write_bytes(whole[:-1])
         with pytest.raises(Error, match=f"{name}.*{cause}"):
             read_samples(tmp_path / name, RGB)

@@ -9,6 +9,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from edgequant._build.build import Build
+from edgequant._data.models import borrowed
 from edgequant._pipeline import flow
 from edgequant._pipeline.budget import Budget
 from edgequant._pipeline.options import Options
@@ -63,9 +64,10 @@ def compile(
         vela_config=vela_config,
         vela_flags=vela_flags,
     )
-    baseline = float_score(budget, model) if budget and budget.metric else None
-    problem = flow.pose(options, model, calibration, example_inputs)
-    return compiled_build(search(problem, baseline) if budget else flow.solve(problem))
+    with borrowed(model):
+        baseline = float_score(budget, model) if budget and budget.metric else None
+        problem = flow.pose(options, model, calibration, example_inputs)
+        return compiled_build(search(problem, baseline) if budget else flow.solve(problem))
 
 
 def lower(
@@ -82,4 +84,5 @@ def lower(
     The graph is never changed. What it leaves in float stays in float, and the report lists that.
     """
     options = Options.checked(target, is_quantized=True, io=io, layout=layout, name=name)
-    return lowered_build(flow.lower(options, quantized, example_inputs))
+    with borrowed(quantized):
+        return lowered_build(flow.lower(options, quantized, example_inputs))

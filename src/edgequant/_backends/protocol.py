@@ -27,10 +27,17 @@ class Backend(Protocol[Emitted]):
     follows: Collection[str] = ()  # The formats whose files it reads, which must come before it.
     fields: Collection[str] = ()  # The fields that the target must set.
     options: Collection[str] = ()  # Those that it takes, of the options that only some back ends do.
+    files: Collection[
+        str
+    ] = ()  # Those that it always writes, so that one in the way is found early. {name} is the job's.
 
     def needs(self, target: Target) -> Mapping[str, str]:
         """The optional packages to import, each with the extra that installs it."""
         return {}
+
+    def check(self, target: Target) -> None:
+        """Refuse, before any work, settings that are sure to fail."""
+        return
 
     def costs(self, target: Target) -> Collection[str]:
         """What it puts in `Draft.costs`. A budget may limit these, and the first file's size in any case."""

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from edgequant._build.calls import Runner
 from edgequant._build.manifest import Manifest
 from edgequant._errors import Error
+from edgequant._targets import Target
 
 if TYPE_CHECKING:
     from .protocol import Backend
@@ -42,6 +43,11 @@ BACKENDS = {
 
 def backend(name: str) -> "Backend":
     return resolve_name(BACKENDS[name].backend)()
+
+
+def file_names(target: Target, name: str) -> list[str]:
+    """Those that every build for the target has, where `name` starts the names of C files."""
+    return [file.format(name=name) for each in target.formats if each in BACKENDS for file in backend(each).files]
 
 
 def open_runtime(manifest: Manifest, files: Mapping[str, bytes]) -> Runner:

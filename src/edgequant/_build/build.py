@@ -53,6 +53,10 @@ class Build:
 
         return nest(self._manifest.results, [torch.from_numpy(array) for array in run_arrays(self, args, kwargs)])
 
+    def eval(self) -> "Build":
+        """It has no other mode. So code that scores a model can be given a build."""
+        return self
+
     def __repr__(self) -> str:
         return f"<Build for {self._manifest.target}: {', '.join(self._manifest.files.values())}>"
 

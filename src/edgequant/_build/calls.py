@@ -3,6 +3,7 @@
 import itertools
 import re
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -115,6 +116,14 @@ def _as_array(value: Any, port: PortSpec) -> np.ndarray:
         return array
     if array.dtype.kind == "f" and np.isnan(array).any():
         raise Error(f"Input {port.name!r} holds NaN, which {port.dtype} cannot stand for. Check how it was prepared.")
+    if port.scale is not None and array.dtype.kind in "iu" and array.size:
+        low, high = ((limit - (port.zero_point or 0)) * port.scale for limit in integer_range(port.dtype))
+        if array.min() < 2 * low - high or array.max() > 2 * high - low:
+            warnings.warn(
+                f"Input {port.name!r} is given {array.dtype} values far outside {low:.3g} to {high:.3g}, which the "
+                "build clips. Scale them as the calibration data was scaled.",
+                stacklevel=1,
+            )
     if port.scale is None and array.size:
         low, high = (0, 1) if port.dtype == "bool" else integer_range(port.dtype)
         if array.min().item() < low or array.max().item() > high or (array.dtype.kind == "f" and (array % 1).any()):

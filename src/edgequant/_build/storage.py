@@ -11,7 +11,7 @@ Several files cannot be replaced in one step, so the manifest decides which buil
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from .manifest import FORMAT_VERSION, Manifest, checksum, is_file_name, parse, r
 
 MANIFEST = "manifest.json"
 REPORT = "report.json"
+_IN_EVERY_BUILD = (REPORT, "report.txt", "report.html", "recipe.toml")
 _STAGING = ".edgequant-saving"
 _PREVIOUS = f"{_STAGING}/previous"
 _NEXT = f"{_STAGING}/next"
@@ -51,12 +52,12 @@ def write_build(folder: Path, manifest: Manifest, files: Mapping[str, bytes]) ->
         ) from error
 
 
-def check_destination(folder: Path) -> None:
-    """Refuse now, before long work, a folder that saving is sure to refuse."""
+def check_destination(folder: Path, names: Iterable[str] = ()) -> None:
+    """Refuse now, before long work, a folder where saving a build with files of these names is sure to fail."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
     if not (os.access(nearest, os.R_OK | os.W_OK | os.X_OK) and nearest.is_dir()):
         raise Error(f"Cannot save to {folder}: {nearest} is not a folder that can be written to. Choose another.")
-    _refuse_foreign_files(folder, {})
+    _refuse_foreign_files(folder, (*names, *_IN_EVERY_BUILD))
 
 
 def read_build(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
@@ -71,12 +72,18 @@ def read_build(folder: Path) -> tuple[Manifest, dict[str, bytes]]:
     except OSError as error:
         raise Error(f"Could not read the build in {folder}: {error}. Check the path and its permissions.") from error
     for name, content in files.items():
-        if checksum(content) != checksums.get(name):
+        if (written := _as_written(content, checksums.get(name))) is None:
             raise Error(
                 f"{home / name} is damaged or was changed: it does not match its checksum. "
                 "Restore it, or compile and save again."
             )
+        files[name] = written
     return manifest, files
+
+
+def _as_written(content: bytes, expected: str | None) -> bytes | None:
+    """The bytes with this checksum. A git checkout may have given text Windows' line ends."""
+    return next((each for each in (content, content.replace(b"\r\n", b"\n")) if checksum(each) == expected), None)
 
 
 def _read_inside(folder: Path, path: Path) -> bytes:
@@ -88,7 +95,7 @@ def _read_inside(folder: Path, path: Path) -> bytes:
     return real.read_bytes()
 
 
-def _refuse_foreign_files(folder: Path, files: Mapping[str, bytes]) -> None:
+def _refuse_foreign_files(folder: Path, files: Iterable[str]) -> None:
     listed = _listing(folder / MANIFEST)
     ours = {*listed, MANIFEST} if listed else set()
     for name in (MANIFEST, *files):
@@ -144,7 +151,7 @@ def _settle(folder: Path) -> None:
     for staged in (_PREVIOUS, _NEXT):
         for name, expected in _listing(folder / staged / MANIFEST).items():
             path = folder / name
-            if name not in current and _is_plain_file(path) and checksum(path.read_bytes()) == expected:
+            if name not in current and _is_plain_file(path) and _as_written(path.read_bytes(), expected) is not None:
                 path.unlink()
     shutil.rmtree(folder / _STAGING)
 

@@ -10,11 +10,12 @@ import edgequant
 from .check import check
 from .compile import compile
 from .demo import demo
+from .evaluate import evaluate
 from .run import run
 from .targets import targets
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (compile, check, run, targets, demo):
+for command in (compile, check, evaluate, run, targets, demo):
     app.command()(command)
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 def check(
     model: options.Model,
     target: options.Target = "litert",
+    weights: options.Weights = None,
     input_shape: options.InputShapes = None,
     precision: Annotated[str, typer.Option(help="As for compile.")] = "a8w8",
     override: options.Overrides = None,
@@ -30,7 +31,7 @@ def check(
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
         chosen = load_target(target)
         chosen.require(Precision.parse(precision))
-        loaded = load_model(model)
+        loaded = load_model(model, weights)
 
         from edgequant._pipeline.flow import place
         from edgequant._pipeline.options import Options
@@ -65,14 +66,14 @@ def _examples(source: str, loaded: LoadedModel, shapes: list[tuple[int, ...]]) -
 
 
 def _as_text(placement: "tuple[Placement, ...]", title: str, has_npu: bool) -> str:
+    from edgequant._report.evaluation import table
+
     rows = [("Module", "Operator", "Place", "Why")]
     rows += [(entry.module or "(forward)", entry.operator, entry.place.upper(), entry.reason) for entry in placement]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     on_npu = sum(entry.place == "npu" for entry in placement)
     summary = (
         f"{on_npu} of {len(placement)} operators on the NPU, as the target's limits predict"
         if has_npu
         else "the target takes every operator, and has no NPU's limits to check"
     )
-    return "\n".join([*table, "", f"{title}: {summary}."])
+    return f"{table(rows)}\n\n{title}: {summary}."

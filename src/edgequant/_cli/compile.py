@@ -16,10 +16,11 @@ def compile(
     model: options.Model,
     calibration: Annotated[
         Path,
-        typer.Option("--calibration", "-c", metavar="DATA", help="A .npy, a .npz, or a folder of images or arrays."),
+        typer.Option("--calibration", "-c", metavar="DATA", help="Arrays, images, CSV or WAV: a file or a folder."),
     ],
     out: options.Out,
     target: options.Target = "litert",
+    weights: options.Weights = None,
     input_shape: options.InputShapes = None,
     precision: options.Precision = None,
     override: options.Overrides = None,
@@ -59,6 +60,7 @@ def compile(
 ) -> None:
     """Quantize a model, verify its file in the real runtime, and save the build."""
     with working(as_json):
+        from edgequant._backends.table import file_names
         from edgequant._build.build import manifest_of, with_manifest
         from edgequant._build.storage import check_destination
         from edgequant._data.files import find_files, inputs_of
@@ -75,10 +77,10 @@ def compile(
         floors["metric"] = None if metric is None else resolve(metric)
         given: dict[str, Any] = {key: value for key, value in (costs | floors).items() if value is not None}
         budget = edgequant.Budget(**given) if given else None
-        check_destination(out)
         find_files(calibration)
+        check_destination(out, file_names(chosen, name or "model"))
 
-        loaded = load_model(model)
+        loaded = load_model(model, weights)
         inputs = inputs_of(
             loaded.model,
             calibration,

@@ -41,6 +41,11 @@ def show(text: str) -> None:
     typer.echo(printable(text))
 
 
+def note(text: str) -> None:
+    """What was guessed or passed over, where no report will say it."""
+    typer.echo(f"Note: {printable(text)}", err=True)
+
+
 def show_json(result: Any) -> None:
     """JSON has no NaN or infinity, so they are null."""
     typer.echo(json.dumps(json.loads(json.dumps(result), parse_constant=lambda _: None)))

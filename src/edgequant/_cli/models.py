@@ -2,18 +2,21 @@
 
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from edgequant._build.pixels import FILTERS, Pixels
-from edgequant._errors import Error, needs_extra, suggest
+from edgequant._errors import Error, needs_extra, suggest, users_code
 from edgequant._progress import step
 
-from .references import is_reference, resolve, users_code
+from .checkpoints import load_weights, read_checkpoint, weights_for
+from .console import note
+from .references import is_reference, resolve
 
-_SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory or timm:NAME."
+_SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory, timm:NAME or torchvision:NAME."
 _WRITE_A_FACTORY = (
     "Write a function that builds the model, loads its weights and returns it, and give file.py:function."
 )
@@ -36,17 +39,29 @@ class LoadedModel:
         return isinstance(self.model, torch.export.ExportedProgram)
 
 
-def load_model(source: str) -> LoadedModel:
+def load_model(source: str, weights: Path | None = None) -> LoadedModel:
     with step("Loading the model"):
-        if source.startswith("timm:"):
-            return _from_timm(source.removeprefix("timm:"))
+        library, _, name = source.partition(":")
+        if library == "timm":
+            return _from_timm(name, weights)
+        if library == "torchvision" and not name.startswith("models."):
+            return _from_torchvision(name, weights)
         if source.lower().endswith(".pt2"):
-            return _from_archive(Path(source))
-        if is_reference(source):
-            return _from_factory(source)
-        if source.lower().endswith(_WEIGHTS_ENDINGS):
-            raise Error(f"{source} is a checkpoint, which does not say what the model computes. {_WRITE_A_FACTORY}")
-        raise Error(f"{source} is not a model. {_SOURCES}")
+            loaded = _from_archive(Path(source))
+        elif is_reference(source):
+            loaded = _from_factory(source)
+        elif source.lower().endswith(_WEIGHTS_ENDINGS):
+            raise Error(
+                f"{source} is a checkpoint, which does not say what the model computes. Give it as --weights, and as "
+                "the model timm:NAME, torchvision:NAME or file.py:factory."
+            )
+        else:
+            raise Error(f"{source} is not a model. {_SOURCES}")
+        if weights and loaded.is_exported:
+            raise Error(f"{source} is exported, so it holds its weights. Leave out --weights, or export it again.")
+        if weights:
+            load_weights(loaded.model, weights_for(loaded.model, read_checkpoint(weights), weights), weights)
+        return loaded
 
 
 def with_classes(overrides: Mapping[str, str | None], model: Any) -> dict[Any, str | None]:
@@ -77,22 +92,55 @@ def _from_archive(path: Path) -> LoadedModel:
         logging.disable(logging.NOTSET)
 
 
-def _from_timm(name: str) -> LoadedModel:
+def _from_timm(name: str, weights: Path | None) -> LoadedModel:
     with needs_extra("timm", "A timm: model"):
         import timm
         from timm.data import resolve_model_data_config
 
     if ":" not in name and not timm.is_model(name):
         raise Error(f"timm has no model {name!r}.{suggest(name, timm.list_models())}")
-    try:
-        model = timm.create_model(name, pretrained=True).eval()
-    except Exception as error:
-        raise Error(f"timm could not load {name} with its weights: {error}\nCheck the name and the network.") from error
+    model = _classifier(f"timm:{name}", partial(timm.create_model, name, pretrained=weights is None), weights)
     data = resolve_model_data_config(model)
     resize = "stretch" if data["crop_mode"] == "squash" else "crop"
     resample = data["interpolation"] if data["interpolation"] in FILTERS else "bicubic"
     pixels = Pixels(data["mean"], data["std"], 1.0, resize, min(data["crop_pct"], 1.0), resample)
     return LoadedModel(model, shapes=((1, *data["input_size"]),), pixels=pixels)
+
+
+def _from_torchvision(source: str, weights: Path | None) -> LoadedModel:
+    """NAME, or NAME.TAG for other weights than the default ones, as in resnet50.IMAGENET1K_V1."""
+    with needs_extra("torchvision", "A torchvision: model"):
+        from torchvision import models
+
+    (name, _, tag), names = source.partition("."), models.list_models(models)
+    if name.lower() not in names:
+        raise Error(f"torchvision has no classifier {name!r}.{suggest(name, names)}")
+    releases = models.get_model_weights(name).__members__
+    if (release := releases.get(tag.upper() or "DEFAULT")) is None:
+        raise Error(f"torchvision has no weights {tag!r} for {name}. It has {', '.join(releases)}.")
+    create = partial(models.get_model, name, weights=None if weights else release)
+    model, data = _classifier(f"torchvision:{name}", create, weights), release.transforms()
+    if weights and hasattr(model, "transform_input"):
+        model.transform_input = True
+        note(f"{name} was given transform_input=True, as with its pretrained weights. If yours differ, use a factory.")
+    (side,), (resized,) = data.crop_size, data.resize_size
+    pixels = Pixels(data.mean, data.std, 1.0, "crop", min(side / resized, 1.0), data.interpolation.value)
+    return LoadedModel(model, shapes=((1, 3, side, side),), pixels=pixels)
+
+
+def _classifier(source: str, create: Callable[..., Any], path: Path | None) -> Any:
+    """A library's model. A checkpoint's may have been trained for another number of classes."""
+    tensors = read_checkpoint(path) if path else {}
+    try:
+        model = create()
+    except Exception as error:
+        raise Error(f"Could not load {source}: {error}\nCheck the name and the network, or give --weights.") from error
+    if path:
+        weights, (last, scores) = weights_for(model, tensors, path), list(model.state_dict().items())[-1]
+        if last in weights and weights[last].shape[:1] != scores.shape[:1]:
+            model = create(num_classes=len(weights[last]))
+        load_weights(model, weights, path)
+    return model.eval()
 
 
 def _from_factory(source: str) -> LoadedModel:
@@ -111,4 +159,6 @@ def _from_factory(source: str) -> LoadedModel:
         examples = tuple(examples) if isinstance(examples, tuple | list) else (examples,)
         if not all(isinstance(example, torch.Tensor) for example in examples):
             raise Error(f"The example inputs that {source} gives are not all tensors. Return a tuple of tensors.")
-    return LoadedModel(model.eval() if isinstance(model, torch.nn.Module) else model, examples)
+    if isinstance(model, torch.nn.Module):
+        model.eval()  # A train() of the user's may return nothing.
+    return LoadedModel(model, examples)

@@ -26,8 +26,12 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A .pt2 file, package.module:factory, file.py:factory or timm:NAME. Loading it can run its code.",
+        help="A .pt2 file, package.module:factory, file.py:factory, timm:NAME or torchvision:NAME. It can run code.",
     ),
+]
+Weights = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A checkpoint to load into the model: .pt, .pth, .ckpt, .safetensors."),
 ]
 Target = Annotated[
     str, typer.Option("--target", "-t", help="A name from 'edgequant targets', a TOSA spec string or a target file.")
@@ -52,7 +56,8 @@ Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folde
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 
 Keys = Annotated[
-    list[str] | None, _data_option("--array", metavar="KEY", help="The array of a .npz to read. One an input.")
+    list[str] | None,
+    _data_option("--array", "--columns", metavar="KEY", help="A .npz's array or a table's columns. One an input."),
 ]
 Limit = Annotated[
     int | None,
@@ -116,17 +121,34 @@ def open_data(
     chosen: dict[str, Any],
     keys: list[str] | None,
     limit: int | None,
+    for_build: object = None,
 ) -> "Samples":
     """The samples, with the user's `chosen` pixel options over the model's `usual` ones."""
-    from edgequant._data.files import read_samples
+    from edgequant._data.files import plain_pixels, read_samples
 
-    pixels = replace(usual or Pixels(), **chosen) if chosen else usual
+    pixels = replace(usual or plain_pixels(inputs), **chosen) if chosen else usual
+    if (
+        pixels
+        and "white" not in chosen
+        and chosen
+        and pixels.white == 1
+        and (max(pixels.mean) > 1 or max(pixels.std) > 16)
+    ):
+        raise Error(
+            "The --mean or --std is far too large for pixels from 0 to 1, as they are without --white. "
+            "Add --white 255 if training took them from 0 to 255."
+        )
     samples = read_samples(path, inputs, pixels=pixels, keys=keys or (), limit=limit)
     if "resize" in chosen and not samples.holds_images:
         raise Error(f"--resize is for image files, and {path} holds arrays, which are never resized. Leave it out.")
     if chosen and samples.pixels is None:
         raise Error(
             f"--{next(iter(chosen))} is for pixels, and {path} holds arrays that are taken as they are. Leave it out."
+        )
+    if for_build and samples.holds_images and not pixels and samples.pixels == Pixels():
+        raise Error(
+            f"The build in {for_build} does not record how images are prepared for it. "
+            "Give the --mean and --std of training, or --white 1 for plain values from 0 to 1."
         )
     return samples
 

@@ -2,14 +2,11 @@
 
 import importlib
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from edgequant._errors import Error, suggest
+from edgequant._errors import Error, suggest, users_code
 
 
 def is_reference(source: str) -> bool:
@@ -34,15 +31,3 @@ def resolve(source: str) -> Any:
         return attrgetter(name)(module)
     except AttributeError:
         raise Error(f"{home} has nothing named {name!r}.{suggest(name, vars(module))}") from None
-
-
-@contextmanager
-def users_code(doing: str) -> Iterator[None]:
-    """What it raises is the user's to mend, so the message gives its line."""
-    try:
-        yield
-    except (Exception, SystemExit) as error:
-        ours = ("<", str(Path(__file__).parents[1]), importlib.__file__)
-        theirs = (frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours))
-        where = next((f" at {frame.filename}:{frame.lineno}" for frame in theirs), "")
-        raise Error(f"{doing} raised {type(error).__name__}{where}: {error}") from error

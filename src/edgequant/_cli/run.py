@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ from edgequant._errors import Error
 from edgequant._progress import step
 
 from . import options
-from .console import show, show_json, working
+from .console import note, show, show_json, working
 
 if TYPE_CHECKING:
     import numpy as np
@@ -22,7 +23,7 @@ _MOST_VALUES_SHOWN = 6
 
 def run(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A saved build.")],
-    data: Annotated[Path, typer.Argument(metavar="INPUT", help="A .npy, a .npz, an image, or a folder of them.")],
+    data: Annotated[Path, typer.Argument(metavar="INPUT", help="A data file, or a folder of them.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE.npz", help="Save the outputs in this new file instead.")
     ] = None,
@@ -46,12 +47,9 @@ def run(
         build = load(folder)
         manifest = manifest_of(build)
         inputs = [Input.of(port) for port in manifest.inputs]
-        samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit)
-        if samples.holds_images and not (manifest.pixels or pixel_options):
-            raise Error(
-                f"The build in {folder} does not record how images are prepared for it. "
-                "Give the --mean and --std of training, or --white 1 for plain values from 0 to 1."
-            )
+        samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit, for_build=folder)
+        for line in samples.notes:
+            note(line)
         names = [port.name for port in manifest.outputs]
         results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in _results(build, samples)]
         if out:
@@ -108,4 +106,7 @@ def _save(path: Path, results: list[dict[str, "np.ndarray"]]) -> None:
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, np.stack([outputs[name] for outputs in results]))
     except OSError as error:
+        if not isinstance(error, FileExistsError):
+            with suppress(OSError):
+                path.unlink()
         raise Error(f"Could not write {path}: {error}. Free some space or choose another path.") from error

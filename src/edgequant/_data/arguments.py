@@ -1,12 +1,11 @@
 """How an item of calibration data becomes the model's arguments: found by trying the sensible ways on the model."""
 
 import inspect
-import warnings
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from torch.export import ExportedProgram
@@ -14,13 +13,14 @@ from torch.export import ExportedProgram
 from edgequant._errors import Error
 from edgequant._torch import pytree
 
-from .models import evaluating
+from .doubts import key_notes, mixes_rows, require_stateless, scale_notes
+from .files.inputs import LABEL_NAMES
+from .models import outputs_of
+from .tensors import Arguments, plain, tensors_of
 
-Arguments = tuple[tuple, dict[str, Any]]
 Pick = Callable[[Any], Arguments]
 _TURNED = "The calibration images fit the model only with their channels moved first, so they were."
 Arrange = Callable[[torch.Tensor], torch.Tensor]
-_LABEL_KEYS = ("label", "labels", "target", "targets")
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,16 @@ class Binding:
     def tensors(self) -> tuple[torch.Tensor, ...]:
         return tensors_of((self.args, self.kwargs))
 
+    def arguments(self, tensors: Iterable[torch.Tensor]) -> Arguments:
+        """The example, with these in place of its tensors."""
+        waiting = iter(tensors)
+        return pytree.tree_map_only(torch.Tensor, lambda _: next(waiting), (self.args, self.kwargs))
+
     def feed(self, item: Any) -> tuple[torch.Tensor, ...]:
         try:
-            return tuple(map(self.arrange, tensors_of(self.pick(_plain(item)))))
+            return tuple(map(self.arrange, tensors_of(self.pick(plain(item)))))
         except (KeyError, IndexError, TypeError) as error:
             raise Error(f"A calibration item is built differently from the first one ({error!r}).") from error
-
-
-def tensors_of(tree: Any) -> tuple[torch.Tensor, ...]:
-    return tuple(leaf for leaf in pytree.tree_leaves(_plain(tree)) if isinstance(leaf, torch.Tensor))
 
 
 def fits(shape: torch.Size, example: torch.Size) -> bool:
@@ -54,45 +55,62 @@ def fits(shape: torch.Size, example: torch.Size) -> bool:
     return example[1:] in (shape[1:], shape) or shape[1:] == example
 
 
-def _plain(value: Any) -> Any:
-    """Arrays become tensors, and mappings of any class dictionaries."""
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The array may be read-only, and is only read.
-            usable = value.dtype.isnative and min(value.strides, default=0) >= 0
-            return torch.as_tensor(value if usable else value.astype(value.dtype.newbyteorder("="), order="C"))
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_plain(item) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else items if isinstance(value, list) else tuple(items)
-    return value.detach() if isinstance(value, torch.Tensor) else value
-
-
 def bind(
-    model: nn.Module, item: Any, example: Any, program: ExportedProgram | None, *, any_shape: bool = False
+    model: nn.Module,
+    item: Any,
+    example: Any,
+    program: ExportedProgram | None,
+    *,
+    any_shape: bool = False,
+    is_sample: bool = False,
 ) -> Binding:
-    """With `any_shape`, for dynamic shapes, the item need not have the example's."""
-    ambiguous, item = getattr(item, "ambiguous", False), _plain(item)
+    """With `any_shape`, for dynamic shapes, the item need not have the example's. A Dataset's item `is_sample`."""
+    ambiguous, item = getattr(item, "ambiguous", False), plain(item)
     if not tensors_of(item):
         raise Error(f"The calibration data must hold tensors or arrays of numbers, but its first item is {item!r:.80}.")
     if any(tensor.numel() == 0 for tensor in tensors_of(item)[:1]):
         raise Error("The calibration data is empty. Pass about a hundred real samples.")
-    given = _given_example(model, example, program)
+    given = given_example(model, example, program)
     parameters = _parameters(model, program)
     failures = []
     for pick in _picks(item, parameters, given, ambiguous):
-        for arrange, note in _arrangements(tensors_of(pick(item)), given, any_shape):
-            for args, kwargs in [given] if given else _examples(pick(item), arrange):
+        for arrange, notes in _arrangements(tensors_of(fed := pick(item)), given, any_shape):
+            whole = pytree.tree_map_only(torch.Tensor, arrange, fed)
+            for args, kwargs in [given] if given else map(_float32, _examples(whole)):
                 try:
-                    with evaluating(model):
-                        copied_args, copied_kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
-                        result = model(*copied_args, **copied_kwargs)
+                    result = outputs_of(model, (args, kwargs))
                 except Exception as error:
                     failures.append((tensors_of((args, kwargs)), error))
-                else:
-                    return Binding(args, kwargs, result, pick, arrange, note)
+                    continue
+                require_stateless(model, (args, kwargs), result)
+                notes += (
+                    *key_notes(item, fed, list(parameters)),
+                    *scale_notes(tensors_of(fed), tensors_of((args, kwargs))),
+                )
+                binding = Binding(args, kwargs, result, pick, arrange, notes)
+                return binding if given else _with_first_axis_settled(model, binding, whole, is_sample)
     raise _mismatch(model, item, given, failures)
+
+
+def _with_first_axis_settled(model: nn.Module, binding: Binding, item: Arguments, is_sample: bool) -> Binding:
+    """A model may run on one row of an item though the rows are no batch, but the steps of a sequence."""
+    shape, taken = (list(tensors[0].shape) for tensors in (tensors_of(item), binding.tensors))
+    if len(shape) != len(taken) or shape == taken or not ((mixes := mixes_rows(model, _first_rows(item))) or is_sample):
+        return binding
+    if mixes and is_sample:
+        args, kwargs = pytree.tree_map_only(torch.Tensor, lambda tensor: tensor[None].contiguous(), _float32(item))
+        with suppress(Exception):
+            return replace(binding, args=args, kwargs=kwargs, result=outputs_of(model, (args, kwargs)))
+    note = (
+        f"The first axis of the data's shape {shape} was taken for a batch, so the file takes {taken}"
+        f"{', though the model mixes values along that axis' if mixes else ''}. "
+        "If it is time, or another axis of one sample, pass example_inputs with the shape to deploy."
+    )
+    return replace(binding, notes=(*binding.notes, note))
+
+
+def _first_rows(item: Arguments) -> Arguments:
+    return _float32(pytree.tree_map_only(torch.Tensor, lambda tensor: tensor[:2], item))
 
 
 def _mismatch(model: nn.Module, item: Any, given: Arguments | None, failures: list) -> Error:
@@ -117,16 +135,18 @@ def _float32(tree: Any) -> Any:
     return pytree.tree_map_only(torch.Tensor, lambda t: (t.float() if t.is_floating_point() else t).cpu(), tree)
 
 
-def _given_example(model: nn.Module, example: Any, program: ExportedProgram | None) -> Arguments | None:
+def given_example(model: nn.Module, example: Any, program: ExportedProgram | None) -> Arguments | None:
     if example is None:
         if program is None:
             return None
         if program.example_inputs is None:
             raise Error("The ExportedProgram holds no example inputs. Pass example_inputs.")
-        return _float32(_plain(program.example_inputs))
-    example = _float32(_plain(example))
+        return _float32(plain(program.example_inputs))
+    example = _float32(plain(example))
     if not tensors_of(example):
-        raise Error(f"example_inputs must be a tensor, or a tuple or dict of tensors, not {example!r:.80}.")
+        raise Error(
+            f"example_inputs must be a tensor like torch.zeros(1, 4), or a tuple or dict of them, not {example!r:.80}."
+        )
     if isinstance(example, dict) and set(example) <= set(_parameters(model, program)):
         return (), {name: example[name] for name in _parameters(model, program) if name in example}
     return (tuple(example) if isinstance(example, tuple | list) else (example,)), {}
@@ -151,14 +171,14 @@ def _picks(item: Any, parameters: dict[str, bool], given: Arguments | None, ambi
         yield lambda item: ((item[0] if isinstance(item, tuple | list) else item,), {})
         return
     if isinstance(item, dict):
-        keys = [key for key in parameters if key in item and (parameters[key] or key not in _LABEL_KEYS)]
+        keys = [key for key in parameters if key in item and (parameters[key] or key not in LABEL_NAMES)]
         if given:
             keys = [key for key in keys if key in (*list(parameters)[: len(given[0])], *given[1])]
         if keys:
             yield lambda item: ((), {key: item[key] for key in keys})
         if given and len(given[0]) == 1 and isinstance(wanted := given[0][0], dict) and set(wanted) <= set(item):
             yield lambda item: (({key: item[key] for key in wanted},), {})
-        order = [key for key in item if key not in _LABEL_KEYS]
+        order = [key for key in item if key not in LABEL_NAMES]
         yield lambda item: (({key: item[key] for key in order},), {})
         if not keys:
             yield from _within(item, lambda item: [item[key] for key in order], parameters, given)
@@ -197,12 +217,11 @@ def _arrangements(
             yield arrange, note
 
 
-def _examples(arguments: Arguments, arrange: Arrange) -> Iterator[Arguments]:
+def _examples(arguments: Arguments) -> Iterator[Arguments]:
     """The item's first sample; the item as a sample that lacks its batch axis; the item as it is."""
-    arguments = pytree.tree_map_only(torch.Tensor, arrange, arguments)
     ways: list[Arrange] = [lambda tensor: tensor[None], lambda tensor: tensor]
     if len({tensor.shape[:1] for tensor in tensors_of(arguments)}) == 1 and tensors_of(arguments)[0].ndim > 1:
         ways.insert(0, lambda tensor: tensor[:1])
     for way in ways:
         taken = pytree.tree_map_only(torch.Tensor, way, arguments)
-        yield _float32(pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, taken))
+        yield pytree.tree_map_only(torch.Tensor, torch.Tensor.contiguous, taken)

@@ -1,16 +1,22 @@
 """Calibration data in any of its forms, as a stream of runs in the shapes to deploy."""
 
 import itertools
+import os
 from collections.abc import Container, Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 from torch.export import ExportedProgram
+from torch.utils.data import Dataset, IterableDataset
 
 from edgequant._errors import Error
 
-from .arguments import Binding, bind, fits, tensors_of
+from . import files
+from .arguments import Binding, bind, fits
+from .labels import labels_in
+from .tensors import plain, tensors_of
 
 Runs = tuple[torch.Tensor, ...]  # One tensor an input, each with a leading axis of runs.
 
@@ -27,6 +33,11 @@ class Samples:
         *,
         any_shape: bool = False,
     ) -> None:
+        if isinstance(calibration, str | os.PathLike):
+            inputs = files.inputs_of(program or model, calibration, example_inputs=example)
+            calibration = files.read_samples(calibration, inputs)
+        notes = calibration.notes if isinstance(calibration, files.Samples) else ()
+        is_sample = isinstance(calibration, Dataset) and not isinstance(calibration, IterableDataset)
         failure: Error | None = None
         for items in _readings(calibration):
             try:
@@ -34,11 +45,12 @@ class Samples:
             except StopIteration:
                 raise Error("The calibration data is empty. Pass about a hundred real samples.") from None
             try:
-                self.binding: Binding = bind(model, first, example, program, any_shape=any_shape)
+                binding = bind(model, first, example, program, any_shape=any_shape, is_sample=is_sample)
             except Error as error:
                 failure = failure or error
                 continue
-            self._items = itertools.chain([first], items)
+            self.binding: Binding = replace(binding, notes=(*notes, *binding.notes))
+            self._items: Iterator[Any] = itertools.chain([first], items)
             self.count = 0
             self.total = _total(calibration, self.binding)
             return
@@ -85,6 +97,31 @@ class Samples:
             shapes = ", ".join(f"{name} {list(tensor.shape)}" for name, tensor in zip(names, tensors, strict=True))
             raise Error(f"Calibration item {index} has a different number of samples for each input: {shapes}.")
         return tuple(rows)
+
+
+class LabelledSamples(Samples):
+    """As they are read, it counts the samples in `rows` and keeps the `labels` that come with them."""
+
+    def __init__(self, *args: Any, any_shape: bool) -> None:
+        super().__init__(*args, any_shape=any_shape)
+        self.rows, self.labels, self._any_shape = 0, list[Any](), any_shape
+        first = next(self._items)
+        self.has_labels = self._described(first)[1] is not None
+        self._items = map(self._noted, itertools.chain([first], self._items))
+
+    def _described(self, item: Any) -> tuple[int, list[Any] | None]:
+        tensor, example = self.binding.feed(item)[0], self.binding.tensors[0]
+        if self._any_shape:
+            rows = len(tensor) if tensor.ndim == example.ndim > 0 else 1
+        else:
+            rows = max(tensor.numel() // example.shape[1:].numel(), 1)
+        return rows, labels_in(item := plain(item), self.binding.pick(item), rows)
+
+    def _noted(self, item: Any) -> Any:
+        rows, labels = self._described(item)
+        self.rows += rows
+        self.labels += labels or ()
+        return item
 
 
 def _batch(example: torch.Tensor) -> int:
@@ -171,4 +208,4 @@ def _total(calibration: Any, binding: Binding) -> int | None:
     """The number of runs, where it can be known without reading the data."""
     if hasattr(calibration, "shape"):
         return -(-tensors_of(calibration)[0].numel() // binding.tensors[0].numel())
-    return None
+    return -(-calibration.count // _batch(binding.tensors[0])) if isinstance(calibration, files.Samples) else None

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from edgequant._backends.table import backend
-from edgequant._errors import Error
+from edgequant._errors import Error, users_code
 from edgequant._targets import Target
 
 COSTS = ("flash_kib", "cycles", "sram_kib")
@@ -64,7 +64,8 @@ def require_measurable(budget: Budget, target: Target) -> None:
 @torch.no_grad()
 def score(budget: Budget, model: Any) -> float:
     assert budget.metric
-    result = budget.metric(model)
+    with users_code(f"The budget's metric, given a {type(model).__name__},"):
+        result = budget.metric(model)
     try:
         number = float(result)
     except (TypeError, ValueError, RuntimeError):

@@ -10,7 +10,8 @@ from torch.export import Dim, ExportedProgram
 
 from edgequant._capture import Captured, capture, require_supported
 from edgequant._capture.edits import EXAMPLE_SHAPE
-from edgequant._data.arguments import Binding, tensors_of
+from edgequant._data.arguments import Binding
+from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error
 from edgequant._progress import step
 from edgequant._quantize.float_operators import keep_for, runs_float

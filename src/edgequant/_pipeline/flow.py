@@ -3,7 +3,6 @@
 Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: emit, verify -> measure
 """
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +13,6 @@ from torch.export import ExportedProgram
 from edgequant._backends.job import Job
 from edgequant._backends.table import backend
 from edgequant._capture import Captured
-from edgequant._data.files import inputs_of, read_samples
 from edgequant._data.models import runnable
 from edgequant._data.samples import Samples
 from edgequant._quantize.insertion import insert_qdq
@@ -110,9 +108,6 @@ def place(options: Options, model: Model, example: tuple[Any, ...]) -> tuple[Pla
 
 def _capture(options: Options, model: Model, calibration: Any, example: Any) -> tuple[Captured, Samples]:
     module, program = runnable(model), model if isinstance(model, ExportedProgram) else None
-    if isinstance(calibration, str | os.PathLike):
-        shapes = (example,) if hasattr(example, "shape") else example
-        calibration = read_samples(calibration, inputs_of(model, calibration, example_inputs=shapes))
     samples = Samples(module, calibration, example, program, any_shape=options.dynamic_shapes is not None)
     return float_graph(program or module, samples.binding, options), samples
 

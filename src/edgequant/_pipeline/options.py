@@ -105,6 +105,7 @@ class Options:
         for name in self.target.formats:
             for package, extra in backend(name).needs(self.target).items():
                 require_package(package, extra, f"Target {self.target.name}")
+            backend(name).check(self.target)
 
 
 def _check_formats(target: Target) -> None:

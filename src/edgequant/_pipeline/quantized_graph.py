@@ -10,7 +10,7 @@ from torch.export import ExportedProgram
 
 from edgequant._capture import Captured, capture, flat_copy, require_supported, run_stacked
 from edgequant._capture.batch_size import free_batch
-from edgequant._data.arguments import tensors_of
+from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error
 from edgequant._ops import dtype_of, read, shape_of
 from edgequant._quantize.float_operators import keep_for, runs_float

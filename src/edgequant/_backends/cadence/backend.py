@@ -31,6 +31,8 @@ _NOT_RUN = (
 
 
 class Cadence(Backend[Evaluator]):
+    files = ("model.pte",)
+
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"executorch": "executorch"}
 

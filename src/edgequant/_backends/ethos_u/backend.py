@@ -12,12 +12,16 @@ from edgequant._ir import Graph, Node
 from edgequant._report import CpuOperator, LayerCost, Npu
 from edgequant._targets import Target
 
-from .vela import Layer, VelaResult, compile_with_vela, result_names
+from .vela import Layer, VelaResult, compile_with_vela, require_config, result_names
 
 
 class EthosU(Backend[None]):
     follows, fields = ("tflite",), ("vela",)
     options = ("system_config", "memory_mode", "vela_config", "vela_flags")
+    files = ("model_vela.tflite",)
+
+    def check(self, target: Target) -> None:
+        require_config(target.vela.config_file if target.vela else None)
 
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"ethosu": "arm"}

@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, NamedTuple
@@ -126,6 +127,13 @@ def _retyped(tflite: bytes, old: str, new: str, names: Sequence[bytes] | None = 
     for port in ports:
         data[port._tab.Pos + port._tab.Offset(_TYPE_FIELD)] = getattr(schema.TensorType, new)
     return bytes(data), [port.Name() for port in ports]
+
+
+def require_config(config_file: str | None) -> None:
+    folders = getattr(find_spec("ethosu"), "submodule_search_locations", ())
+    path = _config_argument(config_file)
+    if not any(Path(folder, "config_files", path).is_file() for folder in folders):
+        raise Error(f"Vela's configuration file {config_file} does not exist. Check the path.")
 
 
 def _config_argument(config_file: str | os.PathLike[str] | None) -> str:

@@ -24,6 +24,7 @@ _LITERT, _LITERT_KERNELS, _MICRO = "LiteRT with XNNPACK", "LiteRT's own kernels"
 
 class TFLite(Backend[bytes]):
     options = ("name",)
+    files = (_FILE, "{name}.h", "{name}.c", "{name}_test.c")
 
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"tflite_micro": "micro"} if target.runtime == "micro" else {}

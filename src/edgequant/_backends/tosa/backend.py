@@ -24,6 +24,7 @@ _LARGE_MACS = 10**9  # Past this, the reference model takes as long as all the r
 
 class Tosa(Backend[TosaSpecification | None]):
     fields = ("tosa",)
+    files = (FILE,)
 
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"tosa_serializer": "arm"}

@@ -23,6 +23,8 @@ _RUNTIME = "ExecuTorch"
 
 
 class Xnnpack(Backend[None]):
+    files = ("model.pte",)
+
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"executorch": "executorch"}
 

@@ -3,19 +3,26 @@
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from edgequant._build.pixels import Pixels
 from edgequant._errors import Error, suggest
 
+from .folders import kind_of
 from .images import normalized
-from .inputs import DataFile, Input, Sample, StoredArray
+from .inputs import LABEL_NAMES, DataFile, Input, Recording, Sample, StoredArray
 from .npy import numpy_arrays
+from .recordings import as_samples, sound_recording
+from .tables import table_recordings
 
 
 def array_file(path: Path, inputs: Sequence[Input], pixels: Pixels | None, keys: Sequence[str]) -> DataFile:
-    chosen = choose_arrays(path, [wanted.name for wanted in inputs], keys)
+    stored = choose_arrays(path, [wanted.name for wanted in inputs], keys)
+    chosen = [
+        as_samples(a, wanted) if isinstance(a, Recording) else a for a, wanted in zip(stored, inputs, strict=True)
+    ]
     pairs = list(zip(chosen, inputs, strict=True))
     # Inputs whose first axes differ, such as a sequence and a recurrent state, are read a whole call at a time.
     whole_calls = not share_a_batch_axis(inputs)
@@ -46,7 +53,19 @@ def array_file(path: Path, inputs: Sequence[Input], pixels: Pixels | None, keys:
     def read(picks: list[int]) -> Iterator[Sample]:
         return zip(*(read_input(index, picks) for index in range(len(inputs))), strict=True)
 
-    return DataFile(path, int(count), any(holds_pixels), read)
+    def labels() -> Any:
+        if isinstance(stored[0], Recording):
+            return chosen[0].labels
+        others = {array.key.lower(): array for array in numpy_arrays(path) if array.key}
+        names = [name for name in (*LABEL_NAMES, "y") if name in others and others[name].key not in keys_read]
+        return others[names[0]].values() if names else None
+
+    form = " and ".join(
+        f"{a.rate:,} frames a second" if a.rate else a.channels for a in stored if isinstance(a, Recording)
+    )
+    keys_read = [array.key for array in chosen]
+    notes = tuple(dict.fromkeys(note for array in chosen for note in array.notes))
+    return DataFile(path, int(count), any(holds_pixels), read, notes, labels, form)
 
 
 def share_a_batch_axis(inputs: Sequence[Input]) -> bool:
@@ -55,7 +74,8 @@ def share_a_batch_axis(inputs: Sequence[Input]) -> bool:
 
 def choose_arrays(path: Path, names: Sequence[str], keys: Sequence[str]) -> list[StoredArray]:
     """The array for each input: by the user's `keys`, else by the inputs' names, else the only ones that can be."""
-    stored = numpy_arrays(path)
+    readers = {"tables": lambda: table_recordings(path, keys), "sounds": lambda: [sound_recording(path)]}
+    stored: Sequence[StoredArray] = readers[kind]() if (kind := kind_of(path)) in readers else numpy_arrays(path)
     by_key = {array.key: array for array in stored if array.key is not None}
     if keys:
         if missing := [key for key in keys if key not in by_key]:
@@ -64,15 +84,15 @@ def choose_arrays(path: Path, names: Sequence[str], keys: Sequence[str]) -> list
     elif all(name in by_key for name in names):
         chosen = [by_key[name] for name in names]
     elif all(key == f"arr_{index}" for index, key in enumerate(by_key)):  # Saved without names, so in order.
-        chosen = stored[: len(names)]
+        chosen = list(stored[: len(names)])
     elif len(names) == 1:  # Labels have one number a sample.
-        chosen = stored if len(stored) == 1 else [array for array in stored if sum(n > 1 for n in array.shape) > 1]
+        chosen = [array for array in stored if len(stored) == 1 or sum(n > 1 for n in array.shape) > 1]
     else:
         chosen = []
     if len(chosen) != len(names):
         raise Error(
             f"The model takes {list(names)}, and {path} holds {list(by_key) or 'one array'}. Save a .npz with an array "
-            "named after each input, or say which to take with one --array for each input."
+            "named after each input, or say which to take with one --array (or --columns) for each input."
         )
     for array in chosen:
         if array.dtype.hasobject:

@@ -2,42 +2,59 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from edgequant._errors import Error
 
-ARRAY_ENDINGS = (".npy", ".npz")
-IMAGE_ENDINGS = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm", ".pbm")
+_NETPBM = (".ppm", ".pgm", ".pbm")
+# A folder is read for the first kind that it holds, since a table often lies beside the data that it describes.
+ENDINGS = {
+    "arrays": (".npy", ".npz"),
+    "images": (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif", *_NETPBM),
+    "sounds": (".wav", ".flac"),
+    "tables": (".csv", ".tsv"),
+}
 _PICKLE_ENDINGS = (".pt", ".pth", ".pkl", ".pickle")
 _HIDDEN = (".", "__MACOSX")
-_WHAT_TO_GIVE = "Give a .npy or .npz file, an image, or a folder of either."
+_WHAT_TO_GIVE = "Give a .npy, .npz, .csv or .wav file, an image, or a folder of one of these."
 
 
-def is_image(path: Path) -> bool:
-    return path.suffix.lower() in IMAGE_ENDINGS
+class Found(NamedTuple):
+    """Files of one kind, in the order of their names. `notes` count those that were passed over."""
+
+    files: list[Path]
+    kind: str
+    notes: tuple[str, ...] = ()
 
 
-def find_files(path: Path) -> list[Path]:
-    """All images or all arrays, in the order of their names. Hidden files and those of other kinds are passed over."""
+def kind_of(path: Path) -> str | None:
+    return next((kind for kind, endings in ENDINGS.items() if path.suffix.lower() in endings), None)
+
+
+def find_files(path: Path) -> Found:
     if not os.path.exists(path):  # noqa: PTH110 (unlike Path's, it never raises)
         raise Error(f"{path} does not exist. {_WHAT_TO_GIVE}")
     if not path.is_dir():
         if path.suffix.lower() in _PICKLE_ENDINGS:
             raise Error(f"{path} is a pickle, which could run code, so it is not read. Save the data with numpy.save.")
-        if not _is_data(path):
+        if not (kind := kind_of(path)):
             raise Error(f"{path} is not a kind of data file that can be read. {_WHAT_TO_GIVE}")
-        return [path]
-    files = sorted(filter(_is_data, _walk(path)), key=_counting_order)
-    if not files:
-        raise Error(f"{path} holds no data. It needs files that end in {', '.join(ARRAY_ENDINGS + IMAGE_ENDINGS)}.")
-    if other := next((file for file in files if is_image(file) != is_image(files[0])), None):
-        raise Error(f"{path} holds both images and arrays, such as {files[0]} and {other}. Keep one kind in it.")
-    return files
-
-
-def _is_data(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_ENDINGS + IMAGE_ENDINGS
+        return Found([path], kind)
+    files = sorted(_walk(path), key=_counting_order)
+    examples = {kind_of(file): file for file in reversed(files)}
+    if "images" in examples and "arrays" in examples:
+        both = f"{examples['images']} and {examples['arrays']}"
+        raise Error(f"{path} holds both images and arrays, such as {both}. Keep one kind in it.")
+    kind = next((kind for kind in ENDINGS if kind in examples), None)
+    others = Counter(file.suffix.lower() or "with no ending" for file in files if not kind or kind_of(file) != kind)
+    counts = ", ".join(f"{count} {ending}" for ending, count in others.most_common())
+    if kind is None:
+        raise Error(f"{path} holds no data{f' that can be read ({counts})' if counts else ''}. {_WHAT_TO_GIVE}")
+    notes = (f"The {kind} in {path} were read, and {others.total()} other file(s) passed over: {counts}.",)
+    return Found([file for file in files if kind_of(file) == kind], kind, notes if others else ())
 
 
 def _walk(root: Path) -> Iterator[Path]:

@@ -15,7 +15,7 @@ from .inputs import DataFile, Input, Sample
 
 MOST_PIXELS = 80_000_000
 # By content, whatever the ending. Some of Pillow's other formats start outside programs.
-_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
 
 
 def image_file(path: Path, inputs: Sequence[Input], pixels: Pixels) -> DataFile:
@@ -49,6 +49,11 @@ def image_size(path: Path) -> tuple[int, int]:
         return (image.width, image.height) if turned else (image.height, image.width)
 
 
+def plain_pixels(inputs: Sequence[Input]) -> Pixels:
+    """Where nothing says how to prepare them: from 0 to 1 for floats, and bytes for integers."""
+    return Pixels(white=1.0 if np.dtype(inputs[0].dtype).kind == "f" else 255.0)
+
+
 def channel_axis_of(wanted: Input) -> int | None:
     """Where an input that is a picture has its channels: None if it is grey and has no axis for them."""
     if len(wanted.shape) == 3:
@@ -64,9 +69,12 @@ def channel_axis_of(wanted: Input) -> int | None:
 def normalized(values: np.ndarray, brightest: int, wanted: Input, pixels: Pixels) -> np.ndarray:
     """Pixels in the model's layout, from 0 to `brightest`, as the model takes them."""
     if np.dtype(wanted.dtype).kind != "f":
-        raise Error(
-            f"Input {wanted.name!r} is {wanted.dtype}, and images are read as floats. Give arrays of that type."
-        )
+        if wanted.dtype in ("bool", "int8") or (*set(pixels.mean), *set(pixels.std), pixels.white) != (0, 1, 255):
+            raise Error(
+                f"Input {wanted.name!r} is {wanted.dtype}, and images go to an integer input only as they are, from 0 "
+                "to 255. Leave out --mean, --std and --white, or give arrays of that type."
+            )
+        return np.rint(values).astype(wanted.dtype)
     statistics = []
     for name, numbers in (("mean", pixels.mean), ("std", pixels.std)):
         shape = [1] * values.ndim
@@ -116,7 +124,8 @@ def _resized(image: Image.Image, width: int, height: int, pixels: Pixels) -> Ima
     resample = Image.Resampling[pixels.filter.upper()]
     if pixels.resize == "stretch":
         return image.resize((width, height), resample)
-    zoom = max(int(width / pixels.crop_fraction) / image.width, int(height / pixels.crop_fraction) / image.height)
+    least_width, least_height = (int(side / pixels.crop_fraction + 1e-6) for side in (width, height))
+    zoom = max(least_width / image.width, least_height / image.height)
     wide, high = int(image.width * zoom + 1e-6), int(image.height * zoom + 1e-6)
     if wide * high > MOST_PIXELS:
         raise ValueError(f"it is so narrow that resizing it for the crop would pass {MOST_PIXELS:,} pixels")

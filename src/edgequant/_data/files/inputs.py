@@ -1,14 +1,16 @@
 """What a model takes, and what one file gives."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from edgequant._build.manifest import PortSpec
 
 Sample = tuple[np.ndarray, ...]
+LABEL_NAMES = ("label", "labels", "target", "targets", "class")  # Of a key, an array or a column.
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,19 @@ class StoredArray:
     shape: tuple[int, ...]
     dtype: np.dtype
     values: Callable[[], np.ndarray]
+    notes: tuple[str, ...] = ()
+    labels: Sequence[str] | None = None  # One for each entry of the first axis.
 
     def __str__(self) -> str:
         return str(self.path) if self.key is None else f"Array {self.key!r} of {self.path}"
+
+
+@dataclass(frozen=True)
+class Recording(StoredArray):
+    """A sound or a table, of shape [frames, channels]. Only a sound has a `rate`."""
+
+    channels: str = ""  # In words.
+    rate: int | None = None
 
 
 @dataclass(frozen=True)
@@ -48,3 +60,6 @@ class DataFile:
     count: int
     holds_pixels: bool
     read: Callable[[list[int]], Iterator[Sample]]
+    notes: tuple[str, ...] = ()
+    labels: Callable[[], Sequence[Any] | None] = lambda: None
+    form: str = ""  # In words, what all the files of a folder must have in common.

@@ -3,9 +3,11 @@
 import itertools
 import math
 import os
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +15,8 @@ from edgequant._build.pixels import Pixels
 from edgequant._errors import Error
 
 from .arrays import array_file, share_a_batch_axis
-from .folders import find_files, is_image
-from .images import image_file
+from .folders import find_files, kind_of
+from .images import image_file, plain_pixels
 from .inputs import DataFile, Input, Sample
 
 _BATCH_SIZE = 16
@@ -31,10 +33,12 @@ class Samples:
     count: int
     batch_size: int
     pixels: Pixels | None
+    root: Path
+    notes: tuple[str, ...]
 
     @property
     def holds_images(self) -> bool:
-        return is_image(self.files[0].path)
+        return kind_of(self.files[0].path) == "images"
 
     def __len__(self) -> int:
         return math.ceil(self.count / self.batch_size)
@@ -54,6 +58,24 @@ class Samples:
             str(file.path) if file.count == 1 else f"{file.path}[{row}]" for file, rows in self._taken() for row in rows
         ]
 
+    def labels(self) -> list[Any] | None:
+        """Each sample's, from its own file or else from the name of its folder, if every sample has one."""
+        found = []
+        for file, rows in self._taken():
+            stored, folders = file.labels(), file.path.relative_to(self.root).parts[:-1]
+            if stored is None and not folders:
+                return None
+            if stored is not None and len(stored := np.atleast_1d(stored)) != file.count:
+                raise Error(f"{file.path} has {file.count} sample(s) and {len(stored)} label(s). Give each sample one.")
+            found += [folders[0] if stored is None else stored[row] for row in rows]
+        return found
+
+    def taken_from(self, labels: Sequence[Any]) -> list[Any]:
+        """Of one label for each sample on disk, those of the samples that are read."""
+        if len(labels) != (total := sum(file.count for file in self.files)):
+            raise Error(f"{self.root} has {total} samples, and there are {len(labels)} labels. Give each sample one.")
+        return [labels[pick * total // self.count] for pick in range(self.count)]
+
     def _taken(self) -> Iterator[tuple[DataFile, list[int]]]:
         """Each file with its rows. They are spread evenly, since data is often sorted by class."""
         total, start = sum(file.count for file in self.files), 0
@@ -72,21 +94,28 @@ def read_samples(
     keys: Sequence[str] = (),
     limit: int | None = None,
 ) -> Samples:
-    """Open a .npy, a .npz, an image or a folder of them for a model with these `inputs` (see `inputs_of`).
+    """Open a data file or a folder of them for a model with these `inputs` (see `inputs_of`).
 
-    `pixels` prepares images and unsigned 8- and 16-bit arrays, `keys` names a .npz's array for each input, and
-    `limit` is the most samples to take. Every file's header is checked here, so that a bad one stops the work early.
+    `pixels` prepares images and unsigned 8- and 16-bit arrays, `keys` names each input's array or columns,
+    and `limit` is the most samples to take. Every header is checked here, so that a bad one stops the work early.
     """
-    paths = find_files(Path(path))
-    if is_image(paths[0]):
+    paths, kind, notes = find_files(Path(path))
+    if kind == "images":
         if keys:
             raise Error(f"{path} holds images, which have no array {keys[0]!r}. Leave out --array.")
-        pixels = pixels or Pixels()
+        pixels = pixels or plain_pixels(inputs)
         files = tuple(image_file(file, inputs, pixels) for file in paths)
     else:
         files = tuple(array_file(file, inputs, pixels, keys) for file in paths)
+    if other := next((file for file in files if file.form.lower() != files[0].form.lower()), None):
+        advice = "Resample all to the model's rate." if kind == "sounds" else "Choose the columns with --columns."
+        raise Error(f"{files[0].path} has {files[0].form:.200}, and {other.path} has {other.form:.200}. {advice}")
+    said = Counter(note for file in files for note in file.notes)
+    notes += tuple(
+        note + f" ({count} of {len(files)} files)" * (count < len(files)) for note, count in said.most_common(8)
+    )
     total = sum(file.count for file in files)
     deployed = inputs[0].shape[0] if share_a_batch_axis(inputs) else None
     batch_size = max(_BATCH_SIZE // deployed, 1) * deployed if deployed else 1
     used = pixels if any(file.holds_pixels for file in files) else None
-    return Samples(files, min(total, limit or total), batch_size, used)
+    return Samples(files, min(total, limit or total), batch_size, used, Path(path), notes)

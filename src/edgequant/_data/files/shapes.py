@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from edgequant._build.manifest import leaves
 from edgequant._errors import Error
 
 from .arrays import choose_arrays
-from .folders import find_files, is_image
+from .folders import find_files
 from .images import image_size
-from .inputs import Input, StoredArray
+from .inputs import Input, Recording, StoredArray
+from .recordings import sound_recording
 
 Shape = tuple[int, ...]
 _STATE_THE_SHAPE = "State the shape, batch axis included, with --input-shape (in Python, example_inputs)."
@@ -22,33 +24,41 @@ def inputs_of(
     model: Any,
     path: str | os.PathLike[str],
     *,
-    example_inputs: Sequence[Any] | None = None,
+    example_inputs: Any = None,
     shapes: Sequence[Shape] = (),
     keys: Sequence[str] = (),
 ) -> tuple[Input, ...]:
     """The inputs of a module or an exported program: as `example_inputs` or `shapes` say, or as the data suggests."""
     import torch
 
+    from edgequant._data.arguments import given_example
     from edgequant._data.models import runnable
 
     if isinstance(model, torch.export.ExportedProgram):
         return _exported_inputs(model, shapes)
     model = runnable(model)
-    if example_inputs is not None:
-        names = _argument_names(model, len(example_inputs))
-        return tuple(_like(name, example) for name, example in zip(names, example_inputs, strict=True))
+    if given := given_example(model, example_inputs, None):
+        args, kwargs = given
+        names = [*_argument_names(model, len(args))[: len(args)], *kwargs]
+        return tuple(
+            _like("_".join((name, *map(str, keys))), leaf)
+            for name, argument in zip(names, (*args, *kwargs.values()), strict=True)
+            for keys, leaf in leaves(argument)
+            if isinstance(leaf, torch.Tensor)
+        )
     names = _argument_names(model, len(shapes) or len(keys))
-    files = find_files(Path(path))
-    if is_image(files[0]):
+    files, kind, _ = find_files(Path(path))
+    if kind == "images":
         readings: list[Sequence[Shape]] = [shapes] if shapes else [[shape] for shape in _image_shapes(files)]
         dtypes = [["float32"]] * len(readings[0])
         names, first_is_usual = names[: len(dtypes)], True
     else:
         arrays = choose_arrays(files[0], names, keys)
-        each = [_array_shapes(array.shape) for array in arrays]
+        each = [_sound_shapes(files) if kind == "sounds" and not shapes else _array_shapes(a.shape) for a in arrays]
         readings = [shapes] if shapes else list(dict.fromkeys(zip(*each, strict=True)))
         dtypes = [_dtypes(array) for array in arrays]
-        first_is_usual = len(files) == 1  # One file is a stack. In a folder, a file is as likely to be one sample.
+        # One file is a stack. In a folder, a file is as likely to be one sample.
+        first_is_usual = len(files) == 1 or kind == "sounds"
     accepted: dict[tuple[Shape, ...], tuple[Input, ...]] = {}  # By their shapes without the axes of size 1.
     failures = []
     for reading in readings:
@@ -118,6 +128,15 @@ def _image_shapes(files: list[Path]) -> list[Shape]:
     return [(1, 3, *size), (1, 1, *size), (1, *size, 3), (1, *size, 1)]
 
 
+def _sound_shapes(files: list[Path]) -> list[Shape]:
+    (frames, channels), *others = dict.fromkeys(sound_recording(file).shape for file in files)
+    if others:
+        raise Error(
+            f"The sounds differ in (frames, channels): {(frames, channels)} and {others[0]}. {_STATE_THE_SHAPE}"
+        )
+    return [(1, frames)] * (channels == 1) + [(1, channels, frames), (1, frames, channels)]
+
+
 def _array_shapes(stored: Shape) -> list[Shape]:
     """What one call's input might be: the array as a stack and as one sample, each also with its channels moved."""
     stack = stored[1:]
@@ -131,7 +150,7 @@ def _array_shapes(stored: Shape) -> list[Shape]:
 
 def _dtypes(array: StoredArray) -> list[str]:
     if array.dtype.kind == "f":
-        return ["float32"]
+        return ["float32", "int64"] if isinstance(array, Recording) else ["float32"]
     if array.dtype.kind == "b":
         return ["bool", "float32"]
     return ["int64", "float32"] if array.dtype.itemsize > 2 else ["float32", "int64"]

@@ -1,0 +1,136 @@
+"""A build against its float model on the user's own data, a run at a time."""
+
+import inspect
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.export import ExportedProgram
+
+from edgequant._build.build import Build, manifest_of, run_arrays
+from edgequant._build.manifest import Manifest
+from edgequant._data import files
+from edgequant._data.labels import class_indices
+from edgequant._data.models import outputs_of, runnable
+from edgequant._data.samples import LabelledSamples
+from edgequant._data.tensors import tensors_of
+from edgequant._errors import Error, users_code
+from edgequant._progress import Advance, step
+from edgequant._report.evaluation import Change, Evaluation
+
+from .quality import sqnr_db
+
+
+def evaluate(
+    build: Build, model: nn.Module | ExportedProgram, data: Any, name: str, labels: Any, classes: Sequence[str] | None
+) -> Evaluation:
+    manifest, module, report = manifest_of(build), runnable(model), build.report
+    if isinstance(data, str | os.PathLike):
+        data = files.read_samples(data, list(map(files.Input.of, manifest.inputs)), pixels=manifest.pixels)
+    if labels is None and isinstance(data, files.Samples):
+        labels = data.labels()
+    samples = _samples(manifest, module, data, model if isinstance(model, ExportedProgram) else None)
+    scored = _scored_output(build, has_labels=labels is not None or samples.has_labels)
+    shape = () if scored is None else manifest.outputs[scored].model_shape
+    count = shape[1] if shape[1:] else None
+    if labels is not None and shape:
+        class_indices(labels, classes, count)  # What is known already is checked before the work.
+
+    with step(f"Evaluating {name}", samples.total) as advance:
+        decibels, in_float, in_file = _run(build, module, samples, scored, advance)
+
+    labels, notes = samples.labels or None if labels is None else labels, list(samples.binding.notes)
+    truth = None
+    if labels is not None and shape:
+        truth, note = class_indices(labels, classes, count)
+        notes.append(note)
+        if len(truth) != samples.rows:
+            raise Error(f"There are {samples.rows} samples and {len(truth)} labels. Give each sample one.")
+    elif labels is not None:
+        notes.append("The labels were not used: no output gives each sample a class, or a score for each class.")
+    elif classes is not None:
+        raise Error("Classes are named, but the data has no labels. Put each class in a folder, or give the labels.")
+    if npu := report.npu:
+        notes.append("Costs on Ethos-U are Vela's estimates, and answers are those of the file before Vela.")
+    sources: Sequence[Any] = data.names() if isinstance(data, files.Samples) else range(samples.rows)
+    return Evaluation(
+        name=name,
+        samples=samples.rows,
+        sqnr_db=decibels,
+        agreement=float(np.mean(in_float == in_file)) if shape else None,
+        accuracy=float(np.mean(in_file == truth)) if truth else None,
+        float_accuracy=float(np.mean(in_float == truth)) if truth else None,
+        flash_kib=npu.flash_kib if npu else next(iter(report.file_bytes.values())) / 1024,
+        sram_kib=npu.sram_kib if npu else report.arena_bytes and report.arena_bytes / 1024,
+        cycles=npu.cycles if npu else None,
+        changed=tuple(
+            Change(sources[row], int(in_float[row]), int(in_file[row]), truth[row] if truth else None)
+            for row in np.flatnonzero(in_float != in_file)
+        ),
+        notes=tuple(filter(None, notes)),
+    )
+
+
+def _samples(manifest: Manifest, module: nn.Module, data: Any, program: ExportedProgram | None) -> LabelledSamples:
+    """In the build's shapes. Where its inputs are forward's own arguments, they leave nothing to guess."""
+    inputs, any_shape = map(files.Input.of, manifest.inputs), any(port.dynamic_axes for port in manifest.inputs)
+    example = {each.name: torch.ones(each.shape, dtype=getattr(torch, each.dtype)) for each in inputs}
+    try:
+        inspect.signature(module.forward).bind(**example)
+    except TypeError:
+        example = {}
+    samples = LabelledSamples(module, data, None if program else example or None, program, any_shape=any_shape)
+    ports, tensors = (*manifest.inputs, *manifest.outputs), samples.binding.tensors + tensors_of(samples.binding.result)
+    built, given = [list(port.model_shape) for port in ports], [list(tensor.shape) for tensor in tensors]
+    if len(built) != len(given) or (built != given and not any_shape):
+        raise Error(
+            f"The build's inputs and outputs have the shapes {built}, and the model's have {given} on this data. "
+            "Give the model that was compiled, and data as for its calibration."
+        )
+    return samples
+
+
+def _scored_output(build: Build, *, has_labels: bool) -> int | None:
+    """The first that has a row of class scores for each sample, or with labels one that has a class."""
+    manifest, qualities = manifest_of(build), build.report.outputs
+    for index, port in enumerate(manifest.outputs):
+        shape, is_plain = port.model_shape, files.Input.of(port).dtype != "float32"
+        holds_scores = len(shape) > 1 and shape[1] > 1 and set(shape[2:]) <= {1} and not is_plain
+        is_wanted = has_labels or qualities[index].top1_agreement is not None if qualities else True
+        if (
+            shape[:1] == manifest.inputs[0].model_shape[:1]
+            and is_wanted
+            and (holds_scores or (is_plain and len(shape) == 1))
+        ):
+            return index
+    return None
+
+
+def _run(
+    build: Build, module: nn.Module, samples: LabelledSamples, scored: int | None, advance: Advance
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The worst output's SQNR, and each sample's class from the float model and from the file."""
+    manifest = manifest_of(build)
+    names, any_shape = [port.name for port in manifest.inputs], any(port.dynamic_axes for port in manifest.inputs)
+    powers = np.zeros((len(manifest.outputs), 2))  # Of each output's signal, and of its noise.
+    batch = math.prod(manifest.inputs[0].model_shape[:1])
+    answers: list[tuple[int, int]] = []
+    for chunk in samples.stream(1, names, any_shape=any_shape, masks=range(len(names))):
+        tensors = tuple(tensor[0] for tensor in chunk)
+        got = run_arrays(build, tensors, {})
+        with users_code("The float model"):
+            exact = [y.double().numpy() for y in tensors_of(outputs_of(module, samples.binding.arguments(tensors)))]
+        if (repeats := samples.count * batch - samples.rows) > 0 and not any_shape:  # They fill the last run.
+            exact, got = ([y[:-repeats] if y.shape[:1] == (batch,) else y for y in side] for side in (exact, got))
+        powers += [(np.square(a).sum(), np.square(a - b).sum()) for a, b in zip(exact, got, strict=True)]
+        if scored is not None:
+            answers += zip(
+                *((y.argmax(1) if y.ndim > 1 else y).ravel() for y in (exact[scored], got[scored])), strict=True
+            )
+        advance(1)
+    in_float, in_file = np.reshape(answers, (-1, 2)).T
+    return min(sqnr_db(signal[None], (signal - noise)[None]) for signal, noise in np.sqrt(powers)), in_float, in_file
