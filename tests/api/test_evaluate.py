@@ -68,6 +68,12 @@ def test_without_labels_there_is_no_accuracy_and_they_may_come_apart(build):
     assert (change.float_answer, change.label) == (MODEL(X[change.sample]).argmax(), Y[change.sample])
 
 
+@pytest.mark.parametrize("others", [Y + 1, X[:, :3], X[:, 0]], ids=["from 1", "three values", "one value"])
+def test_what_comes_with_the_data_and_is_no_class_gives_a_note(build, others):
+    result = eq.evaluate(build, MODEL, (X, others))
+    assert result.accuracy is None and "labels were not used" in result.notes[0]
+
+
 def test_several_builds_make_one_table(build):
     results = eq.evaluate([build, eq.compile(MODEL, X, effort="fast")], MODEL, (X, Y))
     header, in_float, coarse, fine = str(results).splitlines()[:4]
@@ -82,7 +88,7 @@ def test_several_builds_make_one_table(build):
         (nn.Linear(6, 4), X, {}, "Give the model that was compiled"),
         (MODEL, X, {"labels": Y[:5]}, "41 samples and 5 labels"),
         (MODEL, [(X[:9], Y[:9]), (X[9:],)], {}, "41 samples and 9 labels"),
-        (MODEL, (X, Y + 5 * (Y > 0) - Y % 2 * 6), {}, "do not say which"),
+        (MODEL, X, {"labels": Y + 1}, "do not say which"),
         (MODEL, X, {"labels": ["cat"] * 41}, "--classes"),
         (MODEL, X, {"labels": ["cats"] * 41, "classes": NAMES}, "Did you mean 'cat'"),
         (MODEL, X, {"classes": NAMES}, "has no labels"),

@@ -30,7 +30,7 @@ def labels_in(item: Any, fed: Arguments, rows: int) -> list[Any] | None:
 def class_indices(labels: Sequence[Any], classes: Sequence[str] | None, count: int | None) -> tuple[list[int], str]:
     """Each label's index among a model's `count` classes, and a note of how names were numbered."""
     words = [_word(label, count) for label in labels]
-    found, note = sorted(set(words)), ""
+    found, note, is_text = sorted(set(words)), "", isinstance(np.ravel(labels[0])[0], str | bytes)
     if classes is not None:
         places = {str(name): index for index, name in enumerate(classes)}
         if count is not None and len(classes) != count:
@@ -40,9 +40,9 @@ def class_indices(labels: Sequence[Any], classes: Sequence[str] | None, count: i
             raise Error(f"The label {unknown[0]!r} is not among the classes.{suggest(unknown[0], map(str, classes))}")
     elif all(word.isdecimal() and (count is None or int(word) < count) for word in found):
         places = {word: int(word) for word in found}
-        if len(found) == count and list(places.values()) != sorted(places.values()) and isinstance(labels[0], str):
+        if len(found) == count and list(places.values()) != sorted(places.values()) and is_text:
             note = "Labels that are numbers were taken as the classes' indices. ImageFolder would put 10 before 2."
-    elif len(found) == count:
+    elif len(found) == count and is_text:
         places = {word: index for index, word in enumerate(found)}
         note = f"Classes were numbered in the order of their names, as ImageFolder does: {', '.join(found):.100}."
     else:
@@ -57,7 +57,8 @@ def class_indices(labels: Sequence[Any], classes: Sequence[str] | None, count: i
 def _word(label: Any, count: int | None) -> str:
     values = np.ravel(label)
     if values.size > 1:
-        if values.size != count or isinstance(values[0], str) or np.count_nonzero(values == values.max()) > 1:
+        is_share = not isinstance(values[0], str | bytes) and values.min() >= 0 and abs(values.sum() - 1) < 0.01
+        if not (is_share and values.size == count and np.count_nonzero(values == values.max()) == 1):
             raise Error(f"A label has {values.size} values that do not mark one of the model's classes. Give indices.")
         return str(values.argmax())
     return str(values[0].decode() if isinstance(values[0], bytes) else values[0]).removesuffix(".0")

@@ -31,29 +31,25 @@ def evaluate(
     manifest, module, report = manifest_of(build), runnable(model), build.report
     if isinstance(data, str | os.PathLike):
         data = files.read_samples(data, list(map(files.Input.of, manifest.inputs)), pixels=manifest.pixels)
+    is_asked = labels is not None or classes is not None
     if labels is None and isinstance(data, files.Samples):
         labels = data.labels()
     samples = _samples(manifest, module, data, model if isinstance(model, ExportedProgram) else None)
     scored = _scored_output(build, has_labels=labels is not None or samples.has_labels)
     shape = () if scored is None else manifest.outputs[scored].model_shape
-    count = shape[1] if shape[1:] else None
-    if labels is not None and shape:
-        class_indices(labels, classes, count)  # What is known already is checked before the work.
+    if is_asked and labels is None and not samples.has_labels:
+        raise Error("Classes are named, but the data has no labels. Put each class in a folder, or give the labels.")
+    if is_asked and labels is not None:
+        _truth(labels, classes, shape, is_asked)  # What is known already is checked before the work.
 
     with step(f"Evaluating {name}", samples.total) as advance:
         decibels, in_float, in_file = _run(build, module, samples, scored, advance)
 
-    labels, notes = samples.labels or None if labels is None else labels, list(samples.binding.notes)
-    truth = None
-    if labels is not None and shape:
-        truth, note = class_indices(labels, classes, count)
-        notes.append(note)
-        if len(truth) != samples.rows:
-            raise Error(f"There are {samples.rows} samples and {len(truth)} labels. Give each sample one.")
-    elif labels is not None:
-        notes.append("The labels were not used: no output gives each sample a class, or a score for each class.")
-    elif classes is not None:
-        raise Error("Classes are named, but the data has no labels. Put each class in a folder, or give the labels.")
+    labels = samples.labels if labels is None else labels
+    truth, note = _truth(labels, classes, shape, is_asked) if len(labels) or is_asked else (None, "")
+    if truth is not None and len(truth) != samples.rows:
+        raise Error(f"There are {samples.rows} samples and {len(truth)} labels. Give each sample one.")
+    notes = [*samples.binding.notes, note]
     if npu := report.npu:
         notes.append("Costs on Ethos-U are Vela's estimates, and answers are those of the file before Vela.")
     sources: Sequence[Any] = data.names() if isinstance(data, files.Samples) else range(samples.rows)
@@ -73,6 +69,20 @@ def evaluate(
         ),
         notes=tuple(filter(None, notes)),
     )
+
+
+def _truth(
+    labels: Sequence[Any], classes: Sequence[str] | None, shape: tuple[int, ...], is_asked: bool
+) -> tuple[list[int] | None, str]:
+    """What merely came with the data may be no classes at all, and then gives a note and not an error."""
+    try:
+        if not (shape and len(labels)):
+            raise Error("Top-1 needs labels, and an output that gives each sample a class or a score for each class.")
+        return class_indices(labels, classes, shape[1] if shape[1:] else None)
+    except Error as error:
+        if is_asked:
+            raise
+        return None, f"The labels were not used. {error}"
 
 
 def _samples(manifest: Manifest, module: nn.Module, data: Any, program: ExportedProgram | None) -> LabelledSamples:
