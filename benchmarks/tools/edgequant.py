@@ -24,13 +24,21 @@ LATE_IMPORTS = {
 STREAMED_BATCH = 10
 
 
-def build(job: Job, target: str, streamed: int | None = None, budget: dict | None = None, **options: str) -> None:
+def build(
+    job: Job,
+    target: str,
+    streamed: int | None = None,
+    budget: dict | None = None,
+    pixels: dict | None = None,
+    **options: str,
+) -> None:
     """Leaves the saved build, and the report's figures in figures.json."""
     workload = job.workload()
     calibration = _stream(workload.calibration, streamed) if streamed else workload.calibration
     limits = {"budget": eq.Budget(**budget)} if budget else {}
+    camera = {"pixels": eq.Pixels(**pixels)} if pixels else {}
     with job.measured(*late_imports(target)):
-        result = compile_model(workload.model, calibration, target, **limits, **options)
+        result = compile_model(workload.model, calibration, target, **limits, **camera, **options)
         result.save(job.folder)
     (job.folder / "figures.json").write_text(json.dumps(result.report.to_dict()))
 

@@ -8,6 +8,7 @@ from ._backends.executorch.io_passes import (
     get_config_method_name as get_config_method_name,
 )
 from ._build.build import Build as Build
+from ._build.pixels import Pixels as Pixels
 from ._compat.io_parameters import (
     extract_input_quant_params_from_graph as extract_input_quant_params_from_graph,
     extract_input_shapes_from_graph as extract_input_shapes_from_graph,

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import edgequant as eq
-from edgequant._build.build import manifest_of, with_manifest
+from edgequant._build.build import manifest_of
 from edgequant._build.manifest import checksum
 
 VERSION_1 = Path(__file__).parents[1] / "stored" / "build_version_1"
@@ -85,7 +85,7 @@ def test_threads_can_share_a_build(compiled):
 def test_a_build_without_a_runtime_says_so(compiled):
     _, arguments, build = compiled
     with pytest.raises(eq.Error, match="No runtime on a host"):
-        with_manifest(build, replace(manifest_of(build), runtime=None))(*arguments)
+        eq.Build(replace(manifest_of(build), runtime=None), build.files, build.report, None)(*arguments)
 
 
 def test_a_build_of_format_version_1_always_opens():

@@ -137,6 +137,16 @@ def test_images_give_the_build_that_their_arrays_give_and_run_prepares_them_alik
     assert "new .npz" in fails("run", "other", "photos", "--out", "outputs.npz")
 
 
+def test_a_build_for_raw_pixels_takes_bytes_and_run_gives_them():
+    result = succeeds(*COMPILE, "-c", "photos", "--mean", "0.5", "--std", "0.25", "--raw-pixels", "--json")
+    assert result["manifest"]["pixels"]["raw"] and result["manifest"]["inputs"][0]["dtype"] == "uint8"
+    succeeds("run", "out", "photos", "--out", "outputs.npz")
+    assert np.array_equal(np.load("outputs.npz")["output"], eq.load("out")(np.rint(SAMPLES * 255).astype("uint8")))
+    [result] = succeeds("evaluate", "out", "--model", COMPILE[1], "--data", "photos", "--json")
+    assert result["sqnr_db"] > 35
+    assert "--raw-pixels needs the scale" in fails(*COMPILE, "--raw-pixels")
+
+
 def test_an_exported_program_keeps_its_shapes():
     torch.export.save(torch.export.export(float_model(), (torch.zeros(5, 3, 6, 8),)), "model.pt2")
     assert succeeds(*compiling("model.pt2", "--json"))["manifest"]["inputs"][0]["model_shape"] == [5, 3, 6, 8]

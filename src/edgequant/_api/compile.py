@@ -9,6 +9,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from edgequant._build.build import Build
+from edgequant._build.pixels import Pixels
 from edgequant._data.models import borrowed
 from edgequant._pipeline import flow
 from edgequant._pipeline.budget import Budget
@@ -36,6 +37,7 @@ def compile(
     seed: int = 0,
     group_size: int | None = None,
     dynamic_shapes: Any = None,
+    pixels: Pixels | None = None,
     system_config: str | None = None,
     memory_mode: str | None = None,
     vela_config: str | os.PathLike[str] | None = None,
@@ -59,6 +61,7 @@ def compile(
         seed=seed,
         group_size=group_size,
         dynamic_shapes=dynamic_shapes,
+        pixels=pixels,
         system_config=system_config,
         memory_mode=memory_mode,
         vela_config=vela_config,

@@ -70,10 +70,6 @@ def manifest_of(build: Build) -> Manifest:
     return build._manifest
 
 
-def with_manifest(build: Build, manifest: Manifest) -> Build:
-    return Build(manifest, build._contents, build._report, build._opener)
-
-
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
     """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
     manifest = build._manifest
@@ -81,7 +77,7 @@ def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
         raise Error(
             f"No runtime on a host can run this build for {manifest.target}. Save it, and run its files on the device."
         )
-    arrays = bind(manifest.inputs, args, kwargs)
+    arrays = bind(manifest.inputs, args, kwargs, manifest.pixels)
     with build._running:
         build._runner = build._runner or build._opener(manifest, build._contents)
         return run(manifest, build._runner, arrays)

@@ -13,12 +13,16 @@ from edgequant._errors import Error, suggest
 from edgequant._numerics import integer_range
 
 from .manifest import Manifest, PortSpec, Results, leaves
+from .pixel_bytes import to_bytes
+from .pixels import Pixels
 
 Arrays = list[np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 
-def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Arrays:
+def bind(
+    ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, Any], pixels: Pixels | None = None
+) -> Arrays:
     """One array for each input. Keywords and the keys of dicts find theirs by name, and the rest go in order."""
     names = [port.name for port in ports]
     named: dict[str, Any] = {}
@@ -48,7 +52,7 @@ def bind(ports: Sequence[PortSpec], args: Sequence[Any], kwargs: Mapping[str, An
             keys = [_label(path) for path, _ in tensors]
             raise Error(f"The keys {keys} do not name the inputs {mine}. Correct them, or pass a tuple in that order.")
         named |= {str(name): leaf for name, (_, leaf) in zip(order, tensors, strict=True)}
-    return [_as_array(named[port.name], port) for port in ports]
+    return [_as_array(named[port.name], port, pixels) for port in ports]
 
 
 def run(manifest: Manifest, runner: Runner, arrays: Arrays) -> Arrays:
@@ -105,7 +109,7 @@ def _name_by_keys(path: tuple[str | int, ...], names: list[str], *, whole: bool)
     return min(matches, key=len, default=None)
 
 
-def _as_array(value: Any, port: PortSpec) -> np.ndarray:
+def _as_array(value: Any, port: PortSpec, pixels: Pixels | None) -> np.ndarray:
     torch = sys.modules.get("torch")  # Whoever passes a tensor has imported it.
     if torch and isinstance(value, torch.Tensor):
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
@@ -124,6 +128,9 @@ def _as_array(value: Any, port: PortSpec) -> np.ndarray:
                 "build clips. Scale them as the calibration data was scaled.",
                 stacklevel=1,
             )
+    if pixels and pixels.raw and array.dtype.kind == "f":  # What the float model takes.
+        _batch_of_stack(port, array)
+        return to_bytes(array, pixels, port.model_shape)
     if port.scale is None and array.size:
         low, high = (0, 1) if port.dtype == "bool" else integer_range(port.dtype)
         if array.min().item() < low or array.max().item() > high or (array.dtype.kind == "f" and (array % 1).any()):

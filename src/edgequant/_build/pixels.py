@@ -14,6 +14,7 @@ class Pixels:
     """Pixels run from 0 to `white`, and the model gets (pixel - mean) / std, with one value or one for each channel.
 
     "stretch" resizes the whole picture. "crop" keeps its proportions and takes `crop_fraction` of it from the middle.
+    With `raw`, the file normalizes by itself: its input is the camera's bytes, as uint8.
     """
 
     mean: tuple[float, ...] = (0.0,)
@@ -22,6 +23,7 @@ class Pixels:
     resize: str = "stretch"
     crop_fraction: float = 1.0
     filter: str = "bicubic"
+    raw: bool = False
 
     def __post_init__(self) -> None:
         for name, low in (("mean", -1e30), ("std", 0.0)):
@@ -34,6 +36,8 @@ class Pixels:
             raise Error(f"The value of white is {self.white!r}. Give a positive number, such as 1 or 255.")
         if not _between(0.01, self.crop_fraction, 1):
             raise Error(f"The images' crop fraction is {self.crop_fraction!r}. Give a number above 0.01, up to 1.")
+        if not isinstance(self.raw, bool):
+            raise Error(f"The images' raw is {self.raw!r}. Give True or False.")
         for name, choices in (("resize", RESIZES), ("filter", FILTERS)):
             if getattr(self, name) not in choices:
                 raise Error(f"The images' {name} is {getattr(self, name)!r}. Give one of {', '.join(choices)}.")

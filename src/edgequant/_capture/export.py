@@ -11,6 +11,7 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
+from edgequant._build.pixels import Pixels
 from edgequant._data.models import evaluating
 from edgequant._errors import Error
 from edgequant._torch import FakeTensorMode, pytree, result_structure
@@ -27,6 +28,7 @@ class Captured:
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     results: Any  # The structure of the model's result, with each tensor's index in its place.
+    pixels: Pixels | None = None  # How a picture becomes its input, where that is known.
 
 
 def capture(model: nn.Module | ExportedProgram, args: tuple, kwargs: dict, dynamic_shapes: Any = None) -> Captured:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 
 import edgequant
+from edgequant._errors import Error
 
 from . import options
 from .console import show, show_json, working
@@ -56,12 +57,13 @@ def compile(
     std: options.Std = None,
     white: options.White = None,
     resize: options.Resize = None,
+    raw_pixels: options.RawPixels = False,
     as_json: options.Json = False,
 ) -> None:
     """Quantize a model, verify its file in the real runtime, and save the build."""
     with working(as_json):
         from edgequant._backends.table import file_names
-        from edgequant._build.build import manifest_of, with_manifest
+        from edgequant._build.build import manifest_of
         from edgequant._build.storage import check_destination
         from edgequant._data.files import find_files, inputs_of
         from edgequant._targets import Precision, load_target
@@ -89,6 +91,12 @@ def compile(
             keys=keys or (),
         )
         samples = options.open_data(calibration, inputs, loaded.pixels, pixel_options, keys, limit)
+        pixels = samples.pixels or loaded.pixels
+        if raw_pixels and pixels is None:
+            raise Error(
+                f"--raw-pixels needs the scale of the model's pixels, and {calibration} holds other arrays. "
+                "Calibrate on images or uint8 arrays, with the --mean and --std of training."
+            )
         build = edgequant.compile(
             loaded.model,
             samples,
@@ -103,14 +111,15 @@ def compile(
             name=name,
             seed=seed,
             group_size=group_size,
+            pixels=pixels and replace(pixels, raw=raw_pixels),
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=vela_config,
             vela_flags=vela_flags or None,
             **{key: value for key, value in (("io", io), ("device", device)) if value is not None},
         )
-        manifest = replace(manifest_of(build), pixels=samples.pixels or loaded.pixels)
-        with_manifest(build, manifest).save(out)
+        build.save(out)
+        manifest = manifest_of(build)
     if as_json:
         show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
     else:

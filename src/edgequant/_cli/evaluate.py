@@ -52,7 +52,7 @@ def evaluate(
         results = []
         for name, build in builds.items():
             manifest = manifest_of(build)
-            inputs, usual = list(map(Input.of, manifest.inputs)), manifest.pixels or loaded.pixels
+            inputs, usual = Input.all_of(manifest), manifest.pixels or loaded.pixels
             samples = options.open_data(data, inputs, usual, pixel_options, keys, limit, for_build=name)
             taken = None if given is None else samples.taken_from(given)
             results.append(evaluation.evaluate(build, loaded.model, samples, name, taken, names))

@@ -67,6 +67,12 @@ Mean = Annotated[str | None, _data_option(metavar="R,G,B", help="Subtracted from
 Std = Annotated[str | None, _data_option(metavar="R,G,B", help="Then divides them.")]
 White = Annotated[float | None, _data_option(metavar="1|255", help="A white pixel's value before the mean and std.")]
 Resize = Annotated[str | None, _data_option(metavar="stretch|crop", help="How an image takes the input's size.")]
+RawPixels = Annotated[
+    bool,
+    typer.Option(
+        "--raw-pixels", help="The file takes a camera's bytes, and normalizes them.", rich_help_panel="Reading data"
+    ),
+]
 
 FlashKib = Annotated[float | None, _budget_option(metavar="KIB", help="At most so much flash.")]
 SramKib = Annotated[float | None, _budget_option(metavar="KIB", help="At most so much working memory.")]

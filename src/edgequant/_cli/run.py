@@ -46,7 +46,7 @@ def run(
             raise Error(f"--out {out} must name a new .npz file in a folder that exists.")
         build = load(folder)
         manifest = manifest_of(build)
-        inputs = [Input.of(port) for port in manifest.inputs]
+        inputs = Input.all_of(manifest)
         samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit, for_build=folder)
         for line in samples.notes:
             note(line)

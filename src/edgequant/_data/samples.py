@@ -11,6 +11,7 @@ from torch import nn
 from torch.export import ExportedProgram
 from torch.utils.data import Dataset, IterableDataset
 
+from edgequant._build.pixels import Pixels
 from edgequant._errors import Error
 
 from . import files
@@ -32,10 +33,11 @@ class Samples:
         program: ExportedProgram | None,
         *,
         any_shape: bool = False,
+        pixels: Pixels | None = None,
     ) -> None:
         if isinstance(calibration, str | os.PathLike):
             inputs = files.inputs_of(program or model, calibration, example_inputs=example)
-            calibration = files.read_samples(calibration, inputs)
+            calibration = files.read_samples(calibration, inputs, pixels=pixels)
         notes = calibration.notes if isinstance(calibration, files.Samples) else ()
         is_sample = isinstance(calibration, Dataset) and not isinstance(calibration, IterableDataset)
         failure: Error | None = None

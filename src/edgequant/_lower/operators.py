@@ -114,6 +114,8 @@ def _gather(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, a
 
 def _cast(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, attrs: Attrs) -> Tensor:
     x = inputs[0]
+    if x.qparams:  # An input that is read only as real numbers.
+        return builder.add("reshape" if x.qparams == result.qparams else "convert", inputs, result)
     if not result.qparams:
         return builder.add("reshape" if x.dtype == result.dtype else "cast", inputs, result)
     if x.dtype == "int32" and max(map(abs, result.q.real_range)) > 1.01 * 2**15:

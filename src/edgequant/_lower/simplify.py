@@ -47,7 +47,10 @@ def _merge_slices(builder: Builder, node: Node) -> Tensor | None:
 @matches("conv")
 def _fold_padding(builder: Builder, node: Node) -> Tensor | None:
     pad = builder.source(node.inputs[0], "pad")
-    if not pad or pad.attrs["value"] != 0 or np.any(pad.attrs["widths"][:2]):
+    if not pad or np.any(pad.attrs["widths"][:2]):
+        return None
+    value, y = pad.attrs["value"], pad.output
+    if y.q.quantize(value) != y.q.zero_point if y.qparams else value != 0:
         return None
     sides = zip(node.attrs["padding"], pad.attrs["widths"][2:], strict=True)
     padding = tuple((a + c, b + d) for (a, b), (c, d) in sides)

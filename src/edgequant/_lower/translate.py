@@ -99,6 +99,9 @@ class _Translator:
         tensor = inner = Tensor(name, shape_of(node), _dtype(node))
         if not is_float(node) and (q := _dequantized_with(node)):
             tensor = inner = replace(tensor, qparams=q)
+        elif tensor.dtype in ("uint8", "int8", "int16") and (q := _cast_with(node, tensor.dtype)):
+            tensor = replace(tensor, qparams=q)
+            inner = self.builder.convert(tensor, q.signed)
         elif is_float(node) and io != "float" and (rounding := _rounding(node) or _unused(node)):
             tensor = inner = self._tensor(node, *rounding, name=name)
             if io == "uint8":
@@ -219,6 +222,17 @@ def _dequantized_with(node: fx.Node) -> QParams | None:
         if (call := read(user)) and call.op.monotone and len(call.inputs) == 1 and (q := _dequantized_with(user)):
             return q
     return None
+
+
+def _cast_with(node: fx.Node, dtype: str) -> QParams | None:
+    """The parameters of integers that are only ever turned into floats. With them, an NPU can take them as they are."""
+    found: set[QParams | None] = set()
+    for call in map(read, node.users):
+        if call and call.op.casts and is_float(call.node):
+            found.add(call.attrs.get("grid", QParams.of(1.0, 0, dtype)))
+        else:
+            found.add(_cast_with(call.node, dtype) if call and call.op.moves and call.inputs[0] is node else None)
+    return found.pop() if len(found) == 1 else None
 
 
 def _constant(node: fx.Node) -> Tensor:

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import fx
 
+from edgequant._numerics import QParams
 from edgequant._torch import aten
 
-from .nodes import is_float
+from .nodes import dtype_of, is_float
 from .record import Attrs, Op, Range, Unsupported
 
 RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -23,7 +25,16 @@ Op("logical_not").plainly(aten.logical_not.default)
 Op("select", Range.SHARED, chooses=True, masks=True, monotone=True).plainly(aten.where.self)
 
 
-@Op("cast").spelled(aten._to_copy.default)
+def _centres_bytes(node: Any) -> bool:
+    return is_float(node) and node.args[0].op == "placeholder" and dtype_of(node.args[0]) in (torch.uint8, torch.int8)
+
+
+@Op("from_bytes", kind="cast", casts=True).spelled(aten.sub.Scalar, when=_centres_bytes)
+def _from_bytes(_: fx.Node, x: fx.Node, zero: float, *rest: Any) -> Attrs:
+    return {"grid": QParams.of(1.0, int(zero), str(dtype_of(x)).removeprefix("torch."))}
+
+
+@Op("cast", casts=True).spelled(aten._to_copy.default)
 def _cast(_: fx.Node, x: fx.Node, *options: Any) -> Attrs:
     if is_float(x):
         raise Unsupported("it turns floats into another type")

@@ -10,7 +10,7 @@ from edgequant._torch import aten
 from .nodes import arguments, shape_of
 from .record import Attrs, Call, Layout, Op, Range, Roles
 
-_mover = partial(Op, range=Range.SHARED, commutes=True, monotone=True)
+_mover = partial(Op, range=Range.SHARED, moves=True, commutes=True, monotone=True)
 
 
 def _on_axis(call: Call) -> list[int]:
@@ -43,7 +43,9 @@ def _swap(node: fx.Node, x: Any, first: int = -1, second: int = -2) -> Attrs:
     return {"permutation": tuple(order)}
 
 
-@_mover("concat", joins=True, along=_on_axis).spelled(aten.cat.default, aten.concat.default, aten.concatenate.default)
+@_mover("concat", moves=False, joins=True, along=_on_axis).spelled(
+    aten.cat.default, aten.concat.default, aten.concatenate.default
+)
 def _concat(node: fx.Node, parts: Any, axis: int) -> Attrs:
     return {"axis": axis % len(shape_of(node))}
 

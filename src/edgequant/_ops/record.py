@@ -52,6 +52,8 @@ class Op:
     clamps: bool = False  # Between the bounds of its `clamp` attribute.
     pads: bool = False  # With its `value` attribute.
     joins: bool = False  # It lays its operands side by side.
+    casts: bool = False  # From integers. Bytes that keep their steps as floats have a `grid` attribute.
+    moves: bool = False  # Each value of its result is one of its first operand's, whatever those are.
     rearranges: bool = False  # Its result is all of its one operand's values, in other places.
     weighs: bool = False  # It turns the scores along its `axis` attribute into weights.
     table: "Roles | None" = None  # It looks up rows of a table, which has these roles where it counts as a weight.

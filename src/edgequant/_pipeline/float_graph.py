@@ -2,15 +2,19 @@
 
 import inspect
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 from torch.export import Dim, ExportedProgram
 
+from edgequant._build.pixel_bytes import normalization
+from edgequant._build.pixels import Pixels
 from edgequant._capture import Captured, capture, require_supported
 from edgequant._capture.edits import EXAMPLE_SHAPE
 from edgequant._data.arguments import Binding
+from edgequant._data.models import outputs_of, runnable
 from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error
 from edgequant._progress import step
@@ -18,9 +22,12 @@ from edgequant._quantize.float_operators import keep_for, runs_float
 from edgequant._quantize.selection import modules_of
 from edgequant._torch import pytree
 from edgequant._transform import canonicalize
+from edgequant._transform.inputs import take_bytes
 from edgequant._verify.operators import check_canonical
 
 from .options import Options
+
+Tensors = tuple[torch.Tensor, ...]
 
 
 def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: Options) -> Captured:
@@ -30,14 +37,35 @@ def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: O
         graph = captured.module.graph
         for node, tensor in zip(graph.find_nodes(op="placeholder"), example.tensors, strict=True):
             node.meta[EXAMPLE_SHAPE] = tuple(tensor.shape)
+        tensors, results = example.tensors, tensors_of(example.result)
+        if options.pixels and options.pixels.raw:
+            tensors, results = _on_bytes(captured, options.pixels, runnable(model), example)
         selection.require_matches(graph)
         modules = modules_of(graph)
-        canonicalize(captured.module, target, lambda node: selection.choose(node)[0], keep=keep_for(target, selection))
+        canonicalize(
+            captured.module,
+            target,
+            lambda node: selection.choose(node)[0],
+            keep=keep_for(target, selection),
+            override_of=selection.override_of,
+        )
         selection.require_matches(graph, modules)
         if not runs_float(target):
             require_supported(graph)
-        check_canonical(captured.module, example.tensors, tensors_of(example.result))
-    return captured
+        check_canonical(captured.module, tensors, results)
+    return replace(captured, pixels=options.pixels)
+
+
+def _on_bytes(captured: Captured, pixels: Pixels, model: nn.Module, example: Binding) -> tuple[Tensors, Tensors]:
+    """Make the graph take bytes. Gives an example of them, and the model's results for it."""
+    if len(tensors := example.tensors) != 1 or not tensors[0].is_floating_point():
+        given = ", ".join(str(tensor.dtype).removeprefix("torch.") for tensor in tensors)
+        raise Error(f"Raw pixels are for a model with one float input, and this one takes {given}. Leave them out.")
+    scale, shift = (torch.from_numpy(term).float() for term in normalization(pixels, tuple(tensors[0].shape)))
+    raw = torch.randint(256, tensors[0].shape, generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
+    results = tensors_of(outputs_of(model, example.arguments((raw * scale + shift,))))
+    take_bytes(captured.module.graph.find_nodes(op="placeholder")[0], scale, shift)
+    return (raw,), results
 
 
 def _export_arguments(model: nn.Module | ExportedProgram, example: Binding, shapes: Any) -> tuple[tuple, dict, Any]:

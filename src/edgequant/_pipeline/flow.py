@@ -18,7 +18,7 @@ from edgequant._data.samples import Samples
 from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.parameters import round_to_nearest
 from edgequant._quantize.plan import Plan
-from edgequant._quantize.planner import make_plan
+from edgequant._quantize.planner import make_plan, widened_overrides
 from edgequant._recover import Fit, nearest, recover
 from edgequant._report import Goal, Placement
 from edgequant._verify.quality import Run
@@ -74,6 +74,7 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     if options.recipe:
         options = replace(options, selection=options.recipe.applied_to(captured.module.graph, options.selection))
     plan = _plan(options, captured)
+    notes += tuple(widened_overrides(plan, options.selection))
     return Problem(options, captured, plan, observe(options, captured, plan, samples), notes)
 
 
@@ -108,7 +109,9 @@ def place(options: Options, model: Model, example: tuple[Any, ...]) -> tuple[Pla
 
 def _capture(options: Options, model: Model, calibration: Any, example: Any) -> tuple[Captured, Samples]:
     module, program = runnable(model), model if isinstance(model, ExportedProgram) else None
-    samples = Samples(module, calibration, example, program, any_shape=options.dynamic_shapes is not None)
+    samples = Samples(
+        module, calibration, example, program, any_shape=options.dynamic_shapes is not None, pixels=options.pixels
+    )
     return float_graph(program or module, samples.binding, options), samples
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from edgequant._build.pixel_bytes import to_bytes
 from edgequant._capture import Captured
 from edgequant._data.samples import Samples
 from edgequant._progress import step
@@ -50,6 +51,8 @@ def observe(options: Options, captured: Captured, plan: Plan, samples: Samples) 
     held_out: list[Run] = []
     with step("Calibrating", samples.total) as advance:
         for inputs in samples.stream(size, captured.input_names, any_shape=any_shape, masks=masks):
+            if captured.pixels and captured.pixels.raw:
+                inputs = (torch.from_numpy(to_bytes(inputs[0].numpy(), captured.pixels, inputs[0].shape[1:])),)
             runs = range(len(inputs[0]))
             fitted = collector.begin(len(runs)) if collector else [True] * len(runs)
             outputs = ranges.observe([t.to(options.device) for t in inputs], collector.visit if collector else None)

@@ -10,6 +10,7 @@ import torch
 
 from edgequant._backends.table import BACKENDS, backend
 from edgequant._backends.vendor import require_package
+from edgequant._build.pixels import Pixels
 from edgequant._errors import Error, suggest
 from edgequant._lower import check_rewrites
 from edgequant._lower.placement import check_limits
@@ -41,6 +42,7 @@ class Options:
     dynamic_shapes: Any
     budget: Budget | None
     recipe: Recipe | None
+    pixels: Pixels | None
 
     @classmethod
     def checked(
@@ -60,6 +62,7 @@ class Options:
         seed: int = 0,
         group_size: int | None = None,
         dynamic_shapes: Any = None,
+        pixels: Pixels | None = None,
         **vela: Any,
     ) -> "Options":
         chosen, replayed = load_target(target), None
@@ -83,6 +86,8 @@ class Options:
             chosen = chosen.with_sram(int(budget.sram_kib * 1024)) if budget.sram_kib else chosen
         if dynamic_shapes is not None and not chosen.dynamic_shapes:
             raise Error(f"Target {chosen.name} runs static shapes only, so leave out dynamic_shapes or use 'xnnpack'.")
+        if not isinstance(pixels, Pixels | None):
+            raise Error(f"pixels must be an edgequant.Pixels, such as Pixels(mean, std, raw=True), not {pixels!r:.80}.")
         whole_number("seed", seed, 0)
         io = _io_for(selection, io)
         return cls(
@@ -98,6 +103,7 @@ class Options:
             dynamic_shapes,
             budget,
             replayed,
+            pixels,
         )
 
     def require_packages(self) -> None:

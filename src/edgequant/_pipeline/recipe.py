@@ -8,6 +8,7 @@ from pathlib import Path
 import tomlkit
 from torch import fx, nn
 
+from edgequant._capture.marks import FOLDED
 from edgequant._errors import Error, suggest
 from edgequant._quantize.layered import Layered, free_layers
 from edgequant._quantize.selection import Selection
@@ -48,8 +49,9 @@ class Recipe:
 
     def applied_to(self, graph: fx.Graph, selection: Selection) -> Selection:
         free = free_layers(graph, selection)
+        folded = {name for node in graph.find_nodes(op="placeholder") for name in node.meta.get(FOLDED, ())}
         for name in self.layers:
-            if name not in free:
+            if name not in free and name not in folded:
                 raise Error(
                     f"{self.path}: [layers] has {name!r}, but the model runs no operator of such a module, or an "
                     f"override selects it. Correct or remove that line.{suggest(name, free)}"

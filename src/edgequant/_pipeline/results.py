@@ -1,6 +1,7 @@
 """The last step: a Build, with the report on it."""
 
 import logging
+from collections.abc import Iterator
 from typing import Any
 
 from edgequant._backends.table import backend, open_runtime
@@ -9,6 +10,7 @@ from edgequant._build.manifest import Manifest
 from edgequant._errors import Error
 from edgequant._quantize.layered import Layered
 from edgequant._report import Port, Report
+from edgequant._verify.features import lost_features
 from edgequant._verify.sensitivity import Sensitivity
 
 from .candidate import Candidate
@@ -34,6 +36,7 @@ def compiled_build(solution: Solution) -> Build:
     if fitted.plan.groups or options.effort != "fast":  # Dynamic activations need no ranges.
         draft.warnings += calibration_warnings(observed.count, observed.runs, problem.captured.input_names)
     draft.warnings += drowned_parts(candidate.quality, fitted, observed.runs)
+    draft.warnings += _lost_features(solution)
     layers = layers_of(fitted, errors, compressed=draft.npu is not None)
     how = f"at effort {options.effort}, seed {options.seed}"
     return _announced(
@@ -47,6 +50,15 @@ def compiled_build(solution: Solution) -> Build:
             recipe=write_recipe(problem.captured.module.graph, options.target, options.selection, how),
         )
     )
+
+
+def _lost_features(solution: Solution) -> Iterator[str]:
+    problem, fitted = solution.problem, solution.fitted
+    groups = map(fitted.plan.results.get, fitted.module.graph.find_nodes(op="placeholder"))
+    parameters = (fitted.parameters.activations[group] if group else None for group in groups)
+    inputs = list(zip(problem.captured.input_names, parameters, strict=True))
+    has_16_bits = "a16w8" in problem.options.target.precisions
+    return lost_features(fitted.module, inputs, problem.observed.runs, has_16_bits=has_16_bits)
 
 
 def lowered_build(candidate: Candidate) -> Build:
@@ -77,7 +89,8 @@ def build_of(candidate: Candidate, precision: str, runs_are: str, **diagnosis: A
         **diagnosis,
     )
     names = {role: name for role, (name, _) in draft.files.items()}
-    manifest = Manifest(job.target.name, job.target.runtime, names, draft.inputs, draft.outputs, job.captured.results)
+    interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels
+    manifest = Manifest(job.target.name, job.target.runtime, names, *interface)
     return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
 
 

@@ -90,7 +90,9 @@ def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.No
     edges = [slots.add((x, node), grid, None if is_constant(x) and op.chooses else x) for x in operands]
     for edge in edges:
         slots.join(node if node in slots.parent else edges[0], edge)
-    all_agree = len({slots.fixed_of(operand) for operand in operands}) == 1 and not step.call.brings_values
+    fixed, *others = {slots.fixed_of(operand) for operand in operands}
+    fill = step.call.attrs["value"] if op.pads else 0.0
+    all_agree = not others and (fixed is None or fixed.real_range[0] <= fill <= fixed.real_range[1])
     for operand in operands:
         fits = slots.grid.get(operand) == grid and (all_agree or not slots.fixed_of(operand))
         if fits and not (observed and _would_drown(operand, node, observed)):

@@ -8,15 +8,13 @@ from torch import fx
 from edgequant._ops import is_constant, module_of
 from edgequant._targets import Precision
 
-from .selection import Choice, Selection
-
-_DEFAULT = "default"
+from .selection import DEFAULT, Choice, Selection
 
 
 def free_layers(graph: fx.Graph, selection: Selection) -> list[str]:
     """The modules that have operators of their own and that no override selects, in the order that they run."""
     nodes = [node for node in graph.nodes if node.op == "call_function" and not is_constant(node)]
-    taken = {module_of(node) for node in nodes if Selection.choose(selection, node)[1] != _DEFAULT}
+    taken = {module_of(node) for node in nodes if selection.override_of(node)}
     return list(dict.fromkeys(module for node in nodes if (module := module_of(node)) not in taken))
 
 
@@ -37,6 +35,6 @@ class Layered(Selection):
 
     def choose(self, node: fx.Node) -> Choice:
         precision, reason = super().choose(node)
-        if reason == _DEFAULT and (own := self.layers.get(module_of(node), precision)) != precision:
+        if reason == DEFAULT and (own := self.layers.get(module_of(node), precision)) != precision:
             return own, self.why
         return precision, reason

@@ -13,6 +13,7 @@ from edgequant._targets import Precision
 
 Choice = tuple[Precision | None, str]  # None is float. The text says why.
 Key = str | type
+DEFAULT = "default"  # The reason where no override applies.
 
 
 @dataclass
@@ -53,7 +54,18 @@ class Selection:
             if types := [key for key in self.overrides if isinstance(key, type) and _is_a(kind, key)]:
                 closest = max(types, key=lambda key: (len(key.__mro__), key.__qualname__))
                 return self.overrides[closest], f"type {closest.__name__}"
-        return self.default, "default"
+        return self.default, DEFAULT
+
+    def override_of(self, node: fx.Node) -> str | None:
+        """The override that selects the node, in words."""
+        reason = Selection.choose(self, node)[1]
+        return None if reason == DEFAULT else reason
+
+    def names_module_of(self, node: fx.Node) -> bool:
+        """Whether the node's override is for its very module, and not for one around it or for a glob."""
+        path, kind = _stack(node)[-1]
+        types = (key for key in self.overrides if isinstance(key, type) and key is not nn.Module and _is_a(kind, key))
+        return self.override_of(node) in (f"name {path!r}", *(f"type {key.__name__}" for key in types))
 
     def require_matches(self, graph: fx.Graph, modules_before: Iterable[tuple[str, str]] = ()) -> None:
         """A key that selects no operator would be silently ignored. `modules_before` are those before any folding."""

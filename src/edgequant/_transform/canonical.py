@@ -13,6 +13,7 @@ from edgequant._targets import Precision, Target
 
 from .attention import soften_masks, widen_attention
 from .folds import fold_affine, fold_norm
+from .inputs import fold_normalization
 
 PrecisionOf = Callable[[fx.Node], Precision | None]
 
@@ -24,11 +25,13 @@ def canonicalize(
     *,
     training: bool = False,
     keep: Callable[[fx.Node], bool] = lambda _: False,
+    override_of: Callable[[fx.Node], object] | None = None,
 ) -> None:
     """Rewrite a graph in place, without changing what it computes.
 
     Without a target, as for a graph that is already quantized, operators are only respelled: nothing is merged.
     In `training`, parameters stay live, and batch norm and dropout stay. Nodes to `keep` are not decomposed.
+    With `override_of`, the graph's inputs are the file's, and their normalization is folded too.
     """
 
     def respell(node: fx.Node) -> list[fx.Node]:
@@ -49,6 +52,8 @@ def canonicalize(
     if target:
         soften_masks(module.graph, keep)
         widen_attention(module.graph)
+        if override_of:
+            fold_normalization(module.graph, precision_of, override_of)
         fold_affine(module.graph, precision_of, training)
         tidy(module)
 

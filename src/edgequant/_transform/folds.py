@@ -66,7 +66,7 @@ def fold_norm(norm: fx.Node) -> bool:
         return False
     scale, shift = norm_affine(norm, arguments(norm)[7])
     substitute(norm, call.node)
-    _scale_layer(call, scale, shift)
+    scale_layer(call, scale, shift)
     return True
 
 
@@ -90,13 +90,13 @@ def _fold_into_weights(call: Weighted, precision_of: Callable[[fx.Node], object]
     if not affine.constants:
         return
     _cut_out(affine, call.node)
-    weight, bias = _scale_layer(call, affine.scale, affine.shift)
+    weight, bias = scale_layer(call, affine.scale, affine.shift)
     if training:
         _make_trainable(weight, call.weight, *affine.constants)
         _make_trainable(bias, call.bias, *affine.constants)
 
 
-def _scale_layer(call: Weighted, scale: torch.Tensor, shift: torch.Tensor) -> tuple[fx.Node, fx.Node | None]:
+def scale_layer(call: Weighted, scale: torch.Tensor, shift: torch.Tensor) -> tuple[fx.Node, fx.Node | None]:
     """Returns the new weight and bias."""
     node, roles = call.node, call.roles
     bias = (shift + (scale * constant_value(call.bias).flatten() if call.bias else 0)).float()

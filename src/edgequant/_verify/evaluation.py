@@ -30,7 +30,7 @@ def evaluate(
 ) -> Evaluation:
     manifest, module, report = manifest_of(build), runnable(model), build.report
     if isinstance(data, str | os.PathLike):
-        data = files.read_samples(data, list(map(files.Input.of, manifest.inputs)), pixels=manifest.pixels)
+        data = files.read_samples(data, files.Input.all_of(manifest), pixels=manifest.pixels)
     is_asked = labels is not None or classes is not None
     if labels is None and isinstance(data, files.Samples):
         labels = data.labels()
@@ -87,7 +87,7 @@ def _truth(
 
 def _samples(manifest: Manifest, module: nn.Module, data: Any, program: ExportedProgram | None) -> LabelledSamples:
     """In the build's shapes. Where its inputs are forward's own arguments, they leave nothing to guess."""
-    inputs, any_shape = map(files.Input.of, manifest.inputs), any(port.dynamic_axes for port in manifest.inputs)
+    inputs, any_shape = files.Input.all_of(manifest), any(port.dynamic_axes for port in manifest.inputs)
     example = {each.name: torch.ones(each.shape, dtype=getattr(torch, each.dtype)) for each in inputs}
     try:
         inspect.signature(module.forward).bind(**example)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgequant._build.manifest import PortSpec
+from edgequant._build.manifest import Manifest, PortSpec
 
 Sample = tuple[np.ndarray, ...]
 LABEL_NAMES = ("label", "labels", "target", "targets", "class")  # Of a key, an array or a column.
@@ -26,6 +26,13 @@ class Input:
         """What a build takes. Integers are read at full width, so that the build can refuse one that does not fit."""
         real = port.scale is not None or port.dtype.startswith("float")
         return cls(port.name, port.model_shape, "float32" if real else "bool" if port.dtype == "bool" else "int64")
+
+    @classmethod
+    def all_of(cls, manifest: Manifest) -> list["Input"]:
+        """A build for raw pixels is given what its float model takes, and turns that back into bytes."""
+        if manifest.pixels and manifest.pixels.raw:
+            return [cls(port.name, port.model_shape) for port in manifest.inputs]
+        return list(map(cls.of, manifest.inputs))
 
 
 @dataclass(frozen=True)
