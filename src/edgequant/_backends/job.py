@@ -13,7 +13,7 @@ from edgequant._capture import Captured
 from edgequant._ir import Graph
 from edgequant._lower import integer_graph
 from edgequant._quantize.plan import Plan
-from edgequant._report import Check, LayerCost, Npu, Placement
+from edgequant._report import Check, Core, LayerCost, Npu, Placement
 from edgequant._targets import Target
 from edgequant._verify.quality import Run, port_spec
 from edgequant._verify.work import work_of
@@ -80,6 +80,7 @@ class Draft:
     operators: dict[str, int] = field(default_factory=dict)
     arena_bytes: int | None = None
     npu: Npu | None = None
+    core: Core | None = None
     placement: tuple[Placement, ...] = ()
     layer_costs: tuple[LayerCost, ...] = ()
     checks: list[Check] = field(default_factory=list)

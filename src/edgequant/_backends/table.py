@@ -38,6 +38,7 @@ BACKENDS = {
     "neutron": Row(f"{_HERE}.neutron.backend:Neutron"),
     "xnnpack": Row(f"{_HERE}.xnnpack.backend:Xnnpack", {"executorch": f"{_HERE}.executorch.runtime:executorch"}),
     "cadence": Row(f"{_HERE}.cadence.backend:Cadence"),
+    "c": Row(f"{_HERE}.c.backend:PlainC", {"c": f"{_HERE}.c.host:host"}),
 }
 
 

@@ -48,7 +48,10 @@ class Build:
         write_build(Path(folder), self._manifest, files)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Tensors or arrays in and tensors out, as the model has them. A stack of samples is run in turn."""
+        """Tensors or arrays in and tensors out, as the model has them. A stack of samples is run in turn.
+
+        For a plain C target, this compiles the build's C and runs it.
+        """
         import torch
 
         return nest(self._manifest.results, [torch.from_numpy(array) for array in run_arrays(self, args, kwargs)])

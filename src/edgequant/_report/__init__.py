@@ -1,5 +1,17 @@
 """Frozen findings, and their text, JSON and HTML. It needs no torch."""
 
-from .report import Check, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report
+from .report import Check, Core, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report
 
-__all__ = ["Check", "CpuOperator", "Goal", "Layer", "LayerCost", "Npu", "OutputQuality", "Placement", "Port", "Report"]
+__all__ = [
+    "Check",
+    "Core",
+    "CpuOperator",
+    "Goal",
+    "Layer",
+    "LayerCost",
+    "Npu",
+    "OutputQuality",
+    "Placement",
+    "Port",
+    "Report",
+]

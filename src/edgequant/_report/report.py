@@ -61,7 +61,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class LayerCost:
-    """What one module's own operators take, as the NPU's compiler estimates it."""
+    """What one module's own operators take, as the NPU's compiler estimates it. On a `Core`, instructions."""
 
     module: str
     cycles: int
@@ -132,6 +132,16 @@ class Npu:
 
 
 @dataclass(frozen=True)
+class Core:
+    """What plain C took on a core in QEMU, where it gave the host's bits. Instructions are not cycles."""
+
+    name: str
+    instructions: int
+    stack_bytes: int
+    flash_bytes: int  # Code and weights.
+
+
+@dataclass(frozen=True)
 class Report:
     """Saved reports must keep opening, so a new field needs a default."""
 
@@ -157,6 +167,7 @@ class Report:
     advice: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     recipe: str | None = None  # The text of recipe.toml.
+    core: Core | None = None
 
     @property
     def sqnr_db(self) -> float | None:

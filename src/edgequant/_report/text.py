@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .report import Check, Layer, Npu, Port, Report
+from .report import Check, Core, Layer, Npu, Port, Report
 
 _MOST_LISTED = 5
 
@@ -22,7 +22,8 @@ def as_text(report: Report) -> str:
         "Operators": [operators(report)],
         "In float": report.float_operators,
         "Portable": report.undelegated,
-        "Arena": [f"{report.arena_bytes:,} bytes in TFLite Micro on this host"] if report.arena_bytes else [],
+        "Arena": [f"{report.arena_bytes:,} bytes{arena_source(report)}"] if report.arena_bytes else [],
+        "Core": _core(report, report.core) if report.core else [],
         "NPU": _npu(report.npu) if report.npu else [],
         "Placement": _placement(report),
         "Note": report.notes,
@@ -70,6 +71,22 @@ def measured(report: Report) -> str:
 
 def estimated(npu: Npu) -> str:
     return f"Vela's estimates for {npu.accelerator}, {npu.system_config}, {npu.memory_mode}; not run on hardware"
+
+
+def emulated(core: Core) -> str:
+    return f"Counted on {core.name} in QEMU, where it gave the host's bits: instructions, not cycles"
+
+
+def arena_source(report: Report) -> str:
+    """A plan of our own is exact. An interpreter's holds its records too, whose size depends on the machine."""
+    return " in TFLite Micro on this host" if any("Micro" in check.runtime for check in report.checks) else ""
+
+
+def _core(report: Report, core: Core) -> Iterable[str]:
+    yield f"{core.instructions:,} instructions, stack {core.stack_bytes:,} bytes, flash {core.flash_bytes:,} bytes"
+    yield emulated(core)
+    for cost in sorted(report.layer_costs, key=lambda cost: -cost.cycles)[:_MOST_LISTED]:
+        yield f"{cost.cycles:>12,}  {named(cost.module)}"
 
 
 def _accuracy(report: Report) -> Iterable[str]:

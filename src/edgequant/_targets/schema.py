@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
 from edgequant._errors import Error
 
@@ -45,6 +46,12 @@ class NpuLimits:
 
 
 @dataclass(frozen=True)
+class PlainC:
+    kernels: Literal["portable", "dsp", "helium"]
+    core: Literal["cortex-m3", "cortex-m4", "cortex-m55"]  # What QEMU runs it on.
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     summary: str
@@ -72,6 +79,7 @@ class Target:
     vela: Vela | None = None
     npu: NpuLimits | None = None
     neutron: str | None = None  # The chip, as NXP's converter names it.
+    c: PlainC | None = None
 
     def require(self, precision: Precision) -> None:
         if str(precision) not in self.precisions:
