@@ -1,5 +1,10 @@
-"""Every row of the operator table, on every target and precision, in the real runtime against torch."""
+"""Every row of the operator table, on every back end, in the real runtime against torch.
 
+A `tflite-micro` build is checked in LiteRT too, and an Ethos-U build in the TOSA reference model. So `litert` and
+`tosa` are given only the families for which they choose other forms, unless EXHAUSTIVE=1 is set.
+"""
+
+import os
 from functools import cache
 
 import pytest
@@ -10,10 +15,16 @@ from torch import nn
 
 import edgequant as eq
 
-SETTINGS = [(target, precision) for target in ("litert", "tflite-micro", "tosa") for precision in ("a8w8", "a16w8")]
-SETTINGS += [("ethos-u55-128", "a8w8"), ("ethos-u85-256", "a16w8"), ("neutron", "a8w8")]
-CASES = [(*setting, family) for setting in SETTINGS for family in FAMILIES]
-CASES += [(target, "a8w4", "convolutions") for target in ("litert", "tosa", "ethos-u65-256")]
+OWN_FORMS = FAMILIES if os.environ.get("EXHAUSTIVE") else ("activations", "functions", "windows", "reductions")
+SETTINGS = {
+    **{("tflite-micro", precision): FAMILIES for precision in ("a8w8", "a16w8")},
+    **{(target, precision): OWN_FORMS for target in ("litert", "tosa") for precision in ("a8w8", "a16w8")},
+    **{(target, "a8w8"): FAMILIES for target in ("ethos-u55-128", "neutron", "xnnpack", "cadence")},
+    ("ethos-u85-256", "a16w8"): FAMILIES,
+    **{(target, "a8w4"): ("convolutions",) for target in ("litert", "tosa", "ethos-u65-256")},
+}
+CASES = [(*setting, family) for setting, families in SETTINGS.items() for family in families]
+MAY_RUN_FLOAT = ("xnnpack", "cadence")
 # What a row's floor moves by. Each weight bit is worth 6 dB; 16-bit activations leave only the weights' error.
 ALLOWANCE = {"a8w8": 0, "a16w8": 4, "a8w4": -19}
 # Neutron has no 16 bits for a norm's inside, where faint tokens are rounded twice more at the loudest one's step.
@@ -40,14 +51,17 @@ def prepared(family):
     samples = [tuple(x for row in rows.values() for x in row.draw()) for _ in range(48)]
     results = model(*(x.clone() for x in samples[0]))
     owners = [name for name, result in zip(rows, results, strict=True) for _ in tensors(result)]
-    return model, samples, owners
+    return model, torch.export.export(model, tuple(x.clone() for x in samples[0]), strict=False), samples, owners
 
 
 @pytest.mark.parametrize(("target", "precision", "family"), CASES)
 def test_rows_match_torch(target, precision, family):
-    model, samples, owners = prepared(family)
-    build = eq.compile(model, samples, target, example_inputs=samples[0], precision=precision, effort="fast")
-    assert build.report.checks and not build.report.float_operators
-    reached = zip(owners, sqnr(model, build, samples[-8:]), strict=True)
+    model, program, samples, owners = prepared(family)
+    build = eq.compile(program, samples, target, precision=precision, effort="fast")
+    report = build.report
+    assert report.checks and (target in MAY_RUN_FLOAT or not report.float_operators)
+    # No host runs a Cadence program, so its figures are those of the kernels' model.
+    decibels = sqnr(model, build, samples[-8:]) if report.measured_in else [each.sqnr_db for each in report.outputs]
+    reached = zip(owners, decibels, strict=True)
     floors = {name: row.floor + INT8_INSIDE.get((target, name), 0) for name, row in FAMILIES[family].items()}
     assert {name: db for name, db in reached if db < floors[name] + ALLOWANCE[precision]} == {}
