@@ -66,6 +66,8 @@ def test_integer_operators_in_their_rarer_forms_are_delegated():
             torch.cat([y, F.relu6(y + y)], 1).mean((2, 3)) @ m.matrix,
             F.adaptive_avg_pool1d(m.line(z[:, :, 3]), 1).squeeze(-1),
             F.max_pool2d(z, 2).transpose(1, 3)[:, 1:].flatten(1),
+            F.max_pool1d(m.line(z[0, :, 3]), 3, 2, 1),
+            F.max_pool2d(m.up(y[0]), 2),
         )
 
     torch.manual_seed(0)
@@ -94,6 +96,13 @@ def test_what_stays_float_is_listed_with_its_reason():
     assert "linear in skipped: name 'skipped'" in in_float
     assert "add in forward: the ratio of its scales" in in_float
     assert "layer_norm in norm: XNNPACK has no such operator" in portable
+
+
+def test_float_operators_get_the_order_of_axes_that_they_need():
+    model = Net(lambda m, x: (m.conv(x).softmax(-1), F.avg_pool2d(x[0], 2)), conv=nn.Conv2d(4, 6, 1))
+    build, decibels = compiled(model, (1, 4, 9, 12))
+    assert min(decibels) > 35
+    assert build.report.undelegated == ("avg_pool2d in forward: XNNPACK takes it only on a batch of images",)
 
 
 def test_a_ratio_beyond_xnnpacks_limits_would_not_work(monkeypatch):

@@ -189,21 +189,17 @@ def _clamp(call: Call, cluster: Cluster) -> fx.Node:
 def _pad(call: Call, cluster: Cluster) -> fx.Node:
     _require_shared(cluster)
     x, shape, widths = _integers(call.inputs[0]), list(shape_of(call.inputs[0])), call.attrs["widths"]
-    for axis, (before, after) in enumerate(widths):
-        if min(before, after) < 0:
-            start, stop = max(-before, 0), shape[axis] + min(after, 0)
-            x, shape[axis] = insert(call.node, aten.slice.Tensor, x, axis, start, stop), stop - start
     return _bordered(call.node, x, shape, widths, int(cluster.output.quantize(call.attrs["value"])))
 
 
 def _bordered(node: fx.Node, x: fx.Node, shape: list[int], widths: Any, fill: int) -> fx.Node:
     """Cadence's kernel libraries have no padding, so stored borders are joined on."""
     for axis, sides in enumerate(widths):
-        shapes = ([*shape[:axis], max(width, 0), *shape[axis + 1 :]] for width in sides)
+        shapes = ([*shape[:axis], width, *shape[axis + 1 :]] for width in sides)
         before, after = (store(node, torch.full(s, fill, dtype=torch.int8)) if s[axis] else None for s in shapes)
         if before or after:
             x = insert(node, aten.cat.default, list(filter(None, (before, x, after))), axis)
-            shape[axis] += sum(max(width, 0) for width in sides)
+            shape[axis] += sum(sides)
     return x
 
 

@@ -47,6 +47,8 @@ def _respell(node: fx.Node) -> None:
         _spell_as_linear(call)
     elif call and call.op.clamps:
         _settle(call)
+    elif call and call.op.pads:
+        _crop_first(call)
 
 
 def computing_floats(graph: fx.Graph) -> list[fx.Node]:
@@ -77,6 +79,24 @@ def store(before: fx.Node, value: torch.Tensor) -> fx.Node:
 def rounded(before: fx.Node, value: fx.Node, q: QParams, like: fx.Node | None = None) -> fx.Node:
     integers = insert(before, quantized.quantize_per_tensor.default, value, *arguments_of(q))
     return insert(before, quantized.dequantize_per_tensor.default, integers, *arguments_of(q), like=like or value)
+
+
+def moved(before: fx.Node, target: Any, x: fx.Node, *args: Any) -> fx.Node:
+    """The result of a new data mover, which is a cluster if `x` is dequantized."""
+    node = insert(before, target, x, *args)
+    node.meta["val"] = target(x.meta["val"], *args)
+    return rounded(before, node, q) if (q := parameters_of(x, quantizes=False)) else node
+
+
+def _crop_first(pad: Call) -> None:
+    """Neither ExecuTorch's kernel nor XNNPACK's takes a negative width."""
+    node, x = pad.node, pad.inputs[0]
+    widths: Any = node.args[1]
+    kept = [max(width, 0) if isinstance(width, int) else width for width in widths]
+    for index, width in enumerate(widths):
+        if width != kept[index]:
+            x = moved(node, aten.slice.Tensor, x, -1 - index // 2, *((0, width) if index % 2 else (-width, None)))
+    node.args = (x, kept, *node.args[2:])
 
 
 def _spell_as_linear(call: Weighted) -> None:

@@ -8,7 +8,7 @@ from torch import fx
 
 from edgequant._backends.executorch.clusters import parameters_of
 from edgequant._backends.executorch.interface import Interface
-from edgequant._backends.executorch.internals import xnnpack_passes
+from edgequant._backends.executorch.internals import unmark_implicit, xnnpack_passes
 from edgequant._backends.executorch.program import Finding, Program, module_of, write
 from edgequant._errors import needs_extra
 from edgequant._quantize.qdq import operator_of
@@ -17,6 +17,7 @@ from .passes import is_needed
 
 _MOST_AXES = 6
 _RESHAPES = ("view_copy", "unsqueeze_copy", "squeeze_copy")
+_CHANNELS_LAST = ("prelu", "max_pool2d", "avg_pool2d")
 
 
 def delegate(module: fx.GraphModule, interface: Interface) -> Program:
@@ -37,11 +38,13 @@ def undelegated(program: Program) -> Iterator[Finding]:
             continue
         if name not in known:
             reason = "XNNPACK has no such operator"
+        elif refusal := _refusal(node):
+            reason = refusal
         elif not all(value.is_floating_point() for value in _tensors(node)):
             reason = "XNNPACK takes no plain integers or masks"
         else:
             sizes = " and dynamic sizes" if any(map(_dynamic_axes, _tensors(node))) else ""
-            reason = _refusal(node) or f"XNNPACK does not take it with these arguments{sizes}"
+            reason = f"XNNPACK does not take it with these arguments{sizes}"
         yield Finding(name.removesuffix("_copy").lstrip("_"), module_of(node), reason)
 
 
@@ -56,6 +59,13 @@ def _stricter(config: Any) -> type:
         def check_constraints(self, node: fx.Node, program: Any) -> bool:
             return not _refusal(node) and super().check_constraints(node, program)
 
+        def get_deps(self, node: fx.Node, program: Any) -> tuple[bool, list[fx.Node]]:
+            """It marks a product's Q/DQ as part of it even if it refuses it, and they would then convert nothing."""
+            is_taken, parts = super().get_deps(node, program)
+            if not is_taken:
+                unmark_implicit(parts)
+            return is_taken, parts
+
     return Stricter
 
 
@@ -65,6 +75,10 @@ def _refusal(node: fx.Node) -> str | None:
         return f"XNNPACK's tensors have at most {_MOST_AXES} axes"
     if _name(node) in _RESHAPES and _dynamic_axes(node.meta["val"]) > 1:
         return "XNNPACK reshapes with at most one dynamic size"
+    if _name(node) in _CHANNELS_LAST and node.all_input_nodes[0].meta["val"].ndim != 4:
+        return "XNNPACK takes it only on a batch of images"
+    if _name(node) == "quantize_per_tensor" and not node.meta["val"].ndim:
+        return "ExecuTorch fails to delegate it on a tensor without axes"
     return None
 
 

@@ -6,36 +6,65 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._backends.executorch.clusters import Cluster, cluster_of, computing_floats, rounded, store
+from edgequant._backends.executorch.clusters import Cluster, cluster_of, computing_floats, moved, rounded, store
 from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.edits import insert, sole_user
+from edgequant._capture.edits import insert, rewrite, sole_user
 from edgequant._capture.spelling import is_quantization
-from edgequant._ops import Call, Layout, Range, Weighted, is_constant, read, shape_of
+from edgequant._ops import Call, Layout, Range, Weighted, arguments, is_constant, read, shape_of
 from edgequant._ops.reductions import GLOBAL_POOL
 from edgequant._ops.weighted import CONV
+from edgequant._ops.windows import per_axis
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.qdq import parse
 from edgequant._torch import aten
 
 # The partitioner makes these integer whenever they stand in a cluster.
 _INTEGER = {
-    *("conv", "conv_transpose", "linear", "add", "sub", "mul", "relu", "relu6", "clamp", "elu"),
+    *("conv", "conv_transpose", "linear", "add", "sub", "mul", "relu", "relu6", "clamp"),
     *("max_pool", "global_pool", "concat", "reshape", "dropout", "transpose", "slice"),
 }
 # XNNPACK refuses or miscomputes a ratio of scales outside these powers of two.
 _RATIOS = {"weighted": (-32, 8), "add": (-10, 8), "sub": (-10, 8), "mul": (-16, 8), "global_pool": (-8, 8)}
+_WINDOWED = ("conv", "conv_transpose", "max_pool")
 _PADDED = "edgequant_padded"  # On a convolution: the padding that it is to read directly.
 
 
 def prepare(graph: fx.Graph) -> list[Finding]:
     """Rewrite the graph, and return what it runs in float."""
+    rewrite(graph, _add_missing_axes)
     in_float = []
     for node in computing_floats(graph):
         call = read(node)
         if reason := _prepare(node, call):
             in_float.append(Finding(call.op.name if call else operator_name(node), module_of(node), reason))
     return in_float
+
+
+def _add_missing_axes(node: fx.Node) -> None:
+    """Else ExecuTorch adds a batch, or a pool's second axis, inside the cluster, and so breaks it."""
+    call = read(node)
+    if not (call and call.op.name in _WINDOWED and (cluster := cluster_of(node, call.inputs))):
+        return
+    x = call.inputs[0]
+    if node.target is aten.max_pool1d.default:
+        _, kernel, stride, padding, _, ceil = arguments(node)
+        window = ([*per_axis(value, 1), idle] for value, idle in ((kernel, 1), (stride or kernel, 1), (padding, 0)))
+        _become(node, aten.max_pool2d.default, x, *window, [1, 1], ceil)
+        x = _with_axis(node, x, -1, cluster)
+    if len(shape_of(x)) < (len(shape_of(call.weight)) if call.weight else 4):
+        _with_axis(node, x, 0, cluster)
+
+
+def _with_axis(node: fx.Node, x: fx.Node, axis: int, cluster: Cluster) -> fx.Node:
+    """Give the node's operand one more axis, and take it from the result. Returns the new operand."""
+    (quantize,), wider = node.users, moved(node, aten.unsqueeze.default, x, axis)
+    node.update_arg(0, wider)
+    node.meta["val"] = node.meta["val"].unsqueeze(axis)
+    squeezed = insert(quantize, aten.squeeze.dim, rounded(quantize, node, cluster.output), axis)
+    squeezed.meta["val"] = node.meta["val"].squeeze(axis)
+    quantize.replace_input_with(node, squeezed)
+    return wider
 
 
 def _prepare(node: fx.Node, call: Call | None) -> str | None:
@@ -121,12 +150,11 @@ def _respell(call: Call, cluster: Cluster) -> None:
         _become(node, aten.reshape.default, x, list(shape))
     elif node.target is aten.select.int and is_static and isinstance(shape_of(x)[node.args[1]], int):  # type: ignore[index]
         axis, index = node.args[1], node.args[2] % shape_of(x)[node.args[1]]  # type: ignore[index, operator]
-        row = insert(node, aten.slice.Tensor, x, axis, index, index + 1)
-        _become(node, aten.reshape.default, rounded(node, row, cluster.output), list(shape))
+        _become(node, aten.reshape.default, moved(node, aten.slice.Tensor, x, axis, index, index + 1), list(shape))
     elif call.op is GLOBAL_POOL and is_static and len(shape_of(x)) - len(call.attrs["axes"]) == 2:
         # Only an image's mean that keeps its axes is delegated.
         if len(shape_of(x)) == 3:
-            x = rounded(node, insert(node, aten.unsqueeze.default, x, 3), cluster.inputs[0])
+            x = moved(node, aten.unsqueeze.default, x, 3)
         if len(shape) == 4:
             _become(node, aten.mean.dim, x, [2, 3], True)
         else:
