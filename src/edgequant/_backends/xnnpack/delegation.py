@@ -22,6 +22,8 @@ _CHANNELS_LAST = ("prelu", "max_pool2d", "avg_pool2d")
 
 def delegate(module: fx.GraphModule, interface: Interface) -> Program:
     with needs_extra("executorch", "Target xnnpack"):
+        import executorch.runtime  # noqa: I001  (the order matters: the kernels register with a loaded runtime)
+        import executorch.kernels.quantized  # noqa: F401  Declares the forms of Q/DQ that run outside the delegate.
         from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     for node in list(module.graph.nodes):
         if parameters_of(node, quantizes=False):
