@@ -7,7 +7,6 @@ from torch import nn
 import edgequant as eq
 from edgequant._pipeline import flow
 from edgequant._pipeline.options import Options
-from edgequant._verify.quality import quality
 
 
 def chain():
@@ -51,7 +50,7 @@ def test_the_only_8_bit_activations_rank_first():
 def test_the_estimates_add_up_to_the_error_measured_on_the_file(precision, effort):
     options = Options.checked("litert", precision=precision, effort=effort)
     solution = flow.solve(flow.pose(options, small_cnn(), torch.randn(200, 3, 12, 10), None))
-    assert -10 * np.log10(solution.sensitivity().total) == pytest.approx(solution.candidate.quality[0].sqnr_db, abs=3)
+    assert -10 * np.log10(solution.sensitivity().total) == pytest.approx(solution.measured.outputs[0].sqnr_db, abs=3)
 
 
 def test_integer_inputs_and_outputs_are_ranked_even_without_gradients():
@@ -83,8 +82,8 @@ def test_a_collapse_is_reported_and_logged(caplog):
     ("samples", "expected"),
     [
         (torch.randn(3, 24), ["too little: 3 samples"]),
-        (torch.zeros(1, 24), ["too little: 1 sample.", "is constant"]),
-        (torch.randn(1, 24).repeat(40, 1), ["is constant"]),
+        (torch.zeros(1, 24), ["too little: 1 sample,", "is constant"]),
+        (torch.randn(1, 24).repeat(40, 1), ["is the same for every", "is constant"]),
     ],
 )
 def test_poor_calibration_data(samples, expected):
@@ -107,10 +106,3 @@ def test_a_join_inside_the_model():
     assert "concatenation in forward joins parts of very different range. Its part 1" in warnings_of(
         model, torch.randn(32, 3, 5, 5)
     )
-
-
-def test_rare_classes_and_dead_channels_are_not_drowned_parts():
-    rare = np.random.default_rng(0).uniform(0, 1e-3, (20, 1, 1))
-    for parts in ([1 - rare, rare], [5 + rare, 0 * rare], [5 + rare, 1e-30 * rare], [*[5 + rare] * 20, rare]):
-        exact = np.concatenate(parts, 2)
-        assert quality("y", list(exact), list(np.round(exact * 256) / 256)).drowned is None

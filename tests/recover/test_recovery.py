@@ -7,7 +7,7 @@ from torch import nn
 
 import edgequant as eq
 from edgequant._quantize.plan import Grid
-from edgequant._recover import pool, sweep
+from edgequant._recover import sweep
 from edgequant._recover.ranges import least_error_range
 
 IMAGE = (3, 12, 10)
@@ -131,7 +131,7 @@ def test_the_report_is_measured_on_samples_that_were_not_fitted():
     torch.manual_seed(0)
     model, samples = nn.Linear(512, 64), torch.randn(60, 512)
     build = eq.compile(model, samples, precision="a8w3")
-    assert build.report.measured_on == "on 10 held-out calibration samples"
+    assert build.report.measured_on == "on 9 held-out calibration samples"
     assert build.report.sqnr_db == pytest.approx(sqnr(model, build, [(torch.randn(64, 512),)])[0], abs=1)
 
 
@@ -149,14 +149,3 @@ def test_a_fit_that_does_harm_is_not_kept(monkeypatch):
     kept, plain = (eq.compile(small_cnn(), samples, effort=effort) for effort in ("default", "fast"))
     assert torch.equal(kept(samples), plain(samples))
     assert any("'default' did worse than 'fast'" in note for note in kept.report.notes)
-
-
-@pytest.mark.parametrize(("size", "counts"), [(8, (512, 100)), (3 << 20, (84, 17)), (20 << 20, (20, 4))])
-def test_the_pool_is_bounded_and_drawn_from_all_of_the_data(size, counts):
-    sampler = pool.Sampler(seed=0)
-    for start in range(0, 6000, 100):
-        sampler.offer((torch.arange(start, start + 100),), sampler.split(100), bytes_a_run=size)
-    kept = sampler.pool(chunk_size=10_000)
-    [(fitted,)], [(held_out,)] = kept.fitted, kept.held_out
-    assert (len(fitted), len(held_out)) == counts and not torch.isin(held_out, fitted).any()
-    assert fitted.min() < 2000 and fitted.max() > 4000

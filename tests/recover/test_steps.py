@@ -30,7 +30,7 @@ def observed(model, samples, precision="a8w8"):
     module = canonical(model, samples[0])
     plan = make_plan(module.graph, load_target("litert"), Selection(Precision.parse(precision)))
     ranges, collector = Ranges(module, plan), Collector(module.graph, 0)
-    collector.begin(len(samples))
+    collector.begin([index % 6 != 1 for index in range(len(samples))])
     ranges.observe([samples], collector.visit)
     collector.end((samples,))
     return nearest(module, plan, ranges), ranges, collector.evidence(len(samples))

@@ -8,8 +8,6 @@ from models import sqnr
 from torch import nn
 
 import edgequant as eq
-from edgequant._pipeline.candidate import Candidate
-from edgequant._report import OutputQuality
 from edgequant._search import search as searching
 from edgequant._search.allocation import Allocation, Menu, ladder, most_accurate
 
@@ -23,6 +21,16 @@ def model():
     torch.manual_seed(0)
     convolutions = nn.Conv2d(8, 16, 1), nn.ReLU(), nn.Conv2d(16, 32, 3), nn.ReLU()
     return nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(512, 48)).eval()
+
+
+@pytest.fixture(scope="module")
+def offset_model():
+    """Layer 2's result lies on an offset, which layer 3 takes off again. 8 bits are too few between them."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU(), *(nn.Conv2d(8, 8, 1) for _ in range(3))).requires_grad_(False)
+    model[2].bias += 8
+    model[3].bias -= model[3].weight.sum((1, 2, 3)) * 8
+    return model.eval()
 
 
 @pytest.fixture
@@ -93,19 +101,34 @@ def test_bits_that_save_nothing_are_kept_and_16_are_used_only_when_needed(model)
         eq.compile(model, SAMPLES, budget=eq.Budget(min_sqnr_db=90))
 
 
-def test_lucky_held_out_samples_do_not_pass_a_floor_alone(model, monkeypatch):
-    measure = Candidate.measure
+def test_a_floor_holds_with_its_margin_on_fresh_data():
+    torch.manual_seed(0)
+    small = nn.Sequential(nn.Linear(4, 32), nn.ReLU(), nn.Linear(32, 1)).eval()
+    build = eq.compile(small, torch.randn(100, 4), budget=eq.Budget(min_sqnr_db=38))
+    assert build.report.goals[0].reached == build.report.sqnr_interval[0] >= 38
+    assert sqnr(small, build, [(torch.randn(1000, 4),)])[0] >= 38
 
-    def lucky(candidate, runs):
-        return (OutputQuality("output", 99.0),) if runs is candidate.host.runs else measure(candidate, runs)
 
-    monkeypatch.setattr(Candidate, "measure", lucky)
-    with pytest.raises(eq.Error, match=r"sqnr_db 99, .*sqnr_db with fitted samples [3-5]\d"):
-        eq.compile(model[:1], SAMPLES, effort="fast", budget=eq.Budget(min_sqnr_db=90))
+def test_held_out_samples_that_reject_a_choice_get_a_safer_one_and_a_note(model, monkeypatch):
+    plain = eq.compile(model, SAMPLES, effort="fast").report.sqnr_interval[0]
+    honest = searching.least_sqnr_db
+    monkeypatch.setattr(searching, "least_sqnr_db", lambda measured: honest(measured) - 3)
+    report = eq.compile(model, SAMPLES, effort="fast", budget=eq.Budget(min_sqnr_db=plain - 1.5)).report
+    assert report.sqnr_interval[0] >= plain + 1.5 and any("rejected" in note for note in report.notes)
+
+
+def test_a_limit_that_is_already_met_buys_no_16_bits_for_a_model_that_8_serve(model):
+    assert eq.compile(model, SAMPLES, effort="fast", budget=eq.Budget(flash_kib=100)).report.precision == "a8w8"
+
+
+def test_16_bits_go_only_where_they_are_needed_and_are_noted(offset_model):
+    report = eq.compile(offset_model, SAMPLES, effort="fast", budget=eq.Budget(flash_kib=100)).report
+    assert [layer.module for layer in report.layers if layer.precision == "a16w8"] == ["2", "3"]
+    assert any("2 of 5 layers 16-bit" in note for note in report.notes)
 
 
 def test_a_floor_needs_a_sample_to_hold_out(model):
-    with pytest.raises(eq.Error, match="one sample leaves none"):
+    with pytest.raises(eq.Error, match="so few leave none"):
         eq.compile(model, SAMPLES[:1], budget=eq.Budget(min_sqnr_db=10))
 
 
@@ -114,7 +137,7 @@ def test_at_the_best_effort_the_final_candidate_has_that_effort(model):
     assert (build.report.effort, build.report.precision) == ("best", "a8w8")
 
 
-def test_a_failure_at_16_bits_leaves_the_search_at_8_and_says_so(model, monkeypatch):
+def test_a_failure_at_16_bits_leaves_the_search_at_8_and_says_so(offset_model, monkeypatch):
     solve = searching.solve
 
     def refusing(problem, *rest):
@@ -125,7 +148,7 @@ def test_a_failure_at_16_bits_leaves_the_search_at_8_and_says_so(model, monkeypa
         return solve(problem, *rest)
 
     monkeypatch.setattr(searching, "solve", refusing)
-    report = eq.compile(model, SAMPLES, budget=eq.Budget(flash_kib=100)).report
+    report = eq.compile(offset_model, SAMPLES, budget=eq.Budget(flash_kib=100)).report
     assert report.precision == "a8w8" and "The search left out 16-bit activations (No kernel)." in report.notes
 
 

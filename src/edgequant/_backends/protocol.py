@@ -14,7 +14,7 @@ Emitted = TypeVar("Emitted")
 
 
 class Host(NamedTuple):
-    """How to measure a file's accuracy, and on which runs. A `runtime` of None is our own model of the kernels."""
+    """How to measure a file's accuracy, on as many runs as these. A `runtime` of None is our model of the kernels."""
 
     runner: Runner
     runtime: str | None

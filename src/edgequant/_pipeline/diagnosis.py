@@ -13,8 +13,9 @@ from edgequant._recover import Fit
 from edgequant._report import Layer, OutputQuality
 from edgequant._report.text import named
 from edgequant._verify.joins import smallest_parts
-from edgequant._verify.quality import DEAD_RATIO, DROWNED_DB, DROWNED_RATIO, Run
+from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity
+from edgequant._verify.slices import DEAD_RATIO, DROWNED_DB, DROWNED_RATIO
 
 from .findings import SIXTEEN_BITS
 

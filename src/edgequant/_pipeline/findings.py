@@ -1,83 +1,111 @@
-"""What the figures mean: warnings, and what to try."""
+"""What the figures mean: warnings that say what is wrong, where, and what to do."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from edgequant._report.report import Layer, OutputQuality
-from edgequant._targets import Precision, Target
+from edgequant._report import OutputQuality
+from edgequant._report.text import counted
 from edgequant._verify.quality import Run
+from edgequant._verify.rare_runs import sizes_of
 
-from .options import Options
+from .observations import FEWEST_SAMPLES
 
-_COLLAPSED_DB, _COLLAPSED_AGREEMENT = 6.0, 0.6
-_LOW_DB, _GOOD_DB = 12.0, 40.0
 SIXTEEN_BITS = "or use 16 bits ('a16w8') if the target has them"
-_FEWEST_SAMPLES = 16
-_WORTH_NAMING = 0.1  # A layer's share of the error.
+_COLLAPSED_DB, _COLLAPSED_AGREEMENT, _LOW_DB = 6.0, 0.6, 12.0
+_RARE_LOSS_DB = 6.0
+_OUTLIER = 20.0  # Times the typical sample's size. One in the ranges leaves the others under 4 of their 8 bits.
+_ALIKE = 1e-4  # Samples that differ by less of their size are one sample.
 
 
 def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
     for output in outputs:
-        agreement = output.top1_agreement
-        figures = f"SQNR {output.sqnr_db:.1f} dB" + ("" if agreement is None else f", top-1 agreement {agreement:.0%}")
-        if output.sqnr_db < _COLLAPSED_DB or (agreement is not None and agreement < _COLLAPSED_AGREEMENT):
-            yield f"Accuracy has collapsed at the output {output.name!r}: {figures}. Do not deploy this build."
-        elif output.sqnr_db < _LOW_DB:
-            yield f"Accuracy is low at the output {output.name!r}: {figures}. Score the build on labelled data."
+        if output.is_constant:
+            yield (
+                f"The output {output.name!r} is the same for every calibration sample, in the float model too, so its "
+                "figures say nothing. Check that the weights are loaded, and that the samples are prepared as in "
+                "training."
+            )
+        elif fault := _fault(output):
+            yield fault
         if part := output.drowned:
             yield (
                 f"The output {output.name!r} joins parts of very different range. The slice {part.where} is "
                 f"{part.times_smaller:,.0f} times smaller than the rest and keeps {part.sqnr_db:.1f} dB, though the "
                 f"whole has {output.sqnr_db:.1f} dB. Return the parts as separate outputs, {SIXTEEN_BITS}."
             )
-
-
-def calibration_warnings(count: int, runs: Sequence[Run], names: Sequence[str]) -> Iterator[str]:
-    """`count` runs were read, and `runs` are those that were kept."""
-    first = runs[0].inputs
-    samples = count * max(len(array) if array.ndim > 1 else 1 for array in first)
-    if samples < _FEWEST_SAMPLES:
+    at_risk = [(rare, each) for each in outputs if (rare := each.with_rare_db) and rare < each.sqnr_db - _RARE_LOSS_DB]
+    for rare, output in at_risk[:1]:
         yield (
-            f"The calibration data is too little: {samples} sample{'s' * (samples != 1)}. The build will fit "
-            "other inputs worse than the figures here say. Pass about a hundred real samples."
+            "The samples' size has a long tail, so larger ones than any of them are to be expected, and will be "
+            f"clipped. With those, the output {output.name!r} may keep only {rare:.0f} dB, not {output.sqnr_db:.0f}. "
+            "Calibrate on more samples, the largest among them, or limit the input's range."
         )
-    constant = [_is_constant([run.inputs[index] for run in runs]) for index in range(len(first))]
-    for name, array, is_constant in zip(names, first, constant, strict=True):
-        if is_constant and (array.dtype.kind == "f" or all(constant)):  # A mask may well be the same throughout.
+
+
+def _fault(output: OutputQuality) -> str | None:
+    """The gravest."""
+    name, agreement, typical, varying = repr(output.name), output.top1_agreement, output.typical_db, output.varying_db
+    figures = f"SQNR {output.sqnr_db:.1f} dB" + ("" if agreement is None else f", top-1 agreement {agreement:.0%}")
+    if output.sqnr_db < _COLLAPSED_DB or (agreement is not None and agreement < _COLLAPSED_AGREEMENT):
+        return f"Accuracy has collapsed at the output {name}: {figures}. Do not deploy this build."
+    if typical is not None and typical < min(_LOW_DB, output.sqnr_db - 6):
+        return (
+            f"The typical sample keeps only {typical:.1f} dB at the output {name}: a few large ones give it "
+            f"{figures}. Remove them if they are faults, compress the signal's range, {SIXTEEN_BITS}."
+        )
+    if output.sqnr_db < _LOW_DB:
+        return f"Accuracy is low at the output {name}: {figures}. Score the build on labelled data."
+    if varying is not None and varying < _COLLAPSED_DB:
+        return (
+            f"The output {name} varies little around its mean, and that variation keeps only {varying:.1f} dB, though "
+            f"the whole has {output.sqnr_db:.1f} dB. Subtract the mean in the model and add it in firmware, "
+            f"{SIXTEEN_BITS}."
+        )
+    return None
+
+
+def calibration_warnings(samples: int, runs: Sequence[Run], names: Sequence[str]) -> Iterator[str]:
+    """So many `samples` were read, and `runs` are those that were kept."""
+    if samples < FEWEST_SAMPLES:
+        yield (
+            f"The calibration data is too little: {counted(samples, 'sample')}, so none was held out. The build will "
+            "fit other inputs worse than the figures here say. Pass about a hundred real samples."
+        )
+    inputs = list(zip(*(run.inputs for run in runs), strict=True))
+    distinct = [_distinct(arrays) for arrays in inputs]
+    is_constant = [
+        count == 1 and (len(runs) > 1 or _is_flat(each[0])) for count, each in zip(distinct, inputs, strict=True)
+    ]
+    for name, arrays, constant in zip(names, inputs, is_constant, strict=True):
+        if constant and (arrays[0].dtype.kind == "f" or all(is_constant)):  # A mask may well be the same throughout.
             yield (
                 f"The calibration data for the input {name!r} is constant: it is the same in every sample that was "
                 "compared. The build fits those values alone, so pass real, varied samples."
             )
+    if 1 < max(distinct) < min(FEWEST_SAMPLES, len(runs) / 2) and any(each[0].dtype.kind == "f" for each in inputs):
+        yield (
+            f"The calibration data repeats itself: {len(runs)} samples that were compared hold only {max(distinct)} "
+            "different ones. The build and its figures fit those alone, so pass real, varied samples."
+        )
+    if (sizes := np.sort(sizes_of(runs)))[-1] > _OUTLIER * max(sizes[len(sizes) * 9 // 10 - 1], 1):
+        largest = runs[int(sizes_of(runs).argmax())]
+        yield (
+            f"Calibration sample {largest.number} is {sizes[-1]:,.0f} times as large as the typical one. If that is a "
+            "fault, remove it: the ranges and the figures follow the largest samples."
+        )
 
 
-def _is_constant(arrays: Sequence[np.ndarray]) -> bool:
-    if len(arrays) == 1:
-        return arrays[0].size > 1 and bool((arrays[0] == arrays[0].flat[0]).all())
-    return all(np.array_equal(arrays[0], other) for other in arrays[1:])
+def _distinct(arrays: Sequence[np.ndarray]) -> int:
+    if len({array.shape for array in arrays}) > 1:
+        return len(arrays)
+    rows = np.stack(arrays).reshape(len(arrays), -1).astype(np.float64).clip(-1e30, 1e30)
+    rows = rows[:, ((rows != rows[0]).any(0)) | (np.abs(rows[0]) < 1e4)]  # A mask's fills would hide the rest.
+    products = rows @ rows.T
+    norms = products.diagonal()
+    is_near = norms + norms[:, None] - 2 * products <= _ALIKE**2 * norms
+    return int((~np.tril(is_near, -1).any(1)).sum())
 
 
-def advice(options: Options, outputs: Sequence[OutputQuality], layers: Sequence[Layer]) -> Iterator[str]:
-    if options.effort == "fast":
-        yield "effort='default' recovers accuracy, and ranks the layers by their share of the error."
-    if options.budget or all(output.sqnr_db >= _GOOD_DB for output in outputs):
-        return
-    for layer in sorted(layers, key=lambda layer: -layer.error)[:3]:
-        if layer.error >= _WORTH_NAMING and layer.module and (remedy := _remedy(layer, options.target)):
-            yield remedy
-    if options.effort == "default" and sum(layer.weight_error for layer in layers) > 0.5:
-        yield "Most of the error is from weights, whose rounding effort='best' learns."
-
-
-def _remedy(layer: Layer, target: Target) -> str | None:
-    now = Precision.parse(layer.precision) if layer.precision in target.precisions else None
-    if now is None:
-        return None
-    is_weights = layer.weight_error > layer.activation_error
-    source = "weights" if is_weights else "activations"
-    cause = f"The layer {layer.module!r} gives {layer.error:.0%} of the error, most from {source}"
-    finer = str(Precision(now.activation_bits, 8, now.dynamic) if is_weights else Precision(16, now.weight_bits))
-    if finer == layer.precision or finer not in target.precisions:
-        return None if target.vela else f"{cause}, and can take no more bits: try overrides={{{layer.module!r}: None}}."
-    others = "" if is_weights else ", and the same for its activation and the layers that read it"
-    return f"{cause}: try overrides={{{layer.module!r}: {finer!r}}}{others}."
+def _is_flat(array: np.ndarray) -> bool:
+    return array.size > 1 and bool((array == array.flat[0]).all())

@@ -5,6 +5,7 @@ Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: e
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from torch import fx, nn
@@ -24,7 +25,7 @@ from edgequant._report import Goal, Placement
 from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, estimate
 
-from .candidate import Candidate
+from .candidate import Candidate, Measured
 from .float_graph import float_graph
 from .observations import Observed, observe
 from .options import Options
@@ -59,8 +60,16 @@ class Solution:
     candidate: Candidate
     goals: tuple[Goal, ...] = ()  # Those of a budget.
 
+    @cached_property
+    def measured(self) -> Measured:
+        """The report's figures."""
+        observed = self.problem.observed
+        if not observed.held_out:
+            return self.candidate.measure(observed.seen, "calibration samples, which also set the ranges")
+        return self.candidate.measure(observed.held_out, "held-out calibration samples", observed.seen)
+
     def sensitivity(self) -> Sensitivity:
-        inputs, seed = self.problem.observed.all_inputs(), self.problem.options.seed
+        inputs, seed = [run.inputs for run in self.problem.observed.seen], self.problem.options.seed
         return estimate(self.fitted.module, self.candidate.job.simulation, inputs, seed)
 
 
@@ -79,10 +88,11 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
 
 
 def solve(problem: Problem, formats: Sequence[str] | None = None) -> Solution:
-    """Verified and measured files, in all of the target's formats or in the first few."""
+    """Verified files, in all of the target's formats or in the first few."""
     options, fitted = problem.options, _fit(problem)
     simulation = insert_qdq(fitted.module, fitted.plan, fitted.parameters)
-    candidate = Candidate(_job(options, problem.captured, simulation, fitted.plan, problem.observed.runs))
+    runs = [*problem.observed.seen, *problem.observed.held_out]
+    candidate = Candidate(_job(options, problem.captured, simulation, fitted.plan, runs))
     candidate.draft.notes += problem.notes + fitted.notes
     candidate.write(formats)
     return Solution(problem, fitted, candidate)

@@ -13,9 +13,10 @@ from edgequant._report import Port, Report
 from edgequant._verify.features import lost_features
 from edgequant._verify.sensitivity import Sensitivity
 
-from .candidate import Candidate
+from .advice import advice
+from .candidate import Candidate, Measured
 from .diagnosis import drowned_parts, layers_of
-from .findings import accuracy_warnings, advice, calibration_warnings
+from .findings import accuracy_warnings, calibration_warnings
 from .flow import Solution
 from .quantized_graph import precisions_in
 from .recipe import write_recipe
@@ -34,8 +35,8 @@ def compiled_build(solution: Solution) -> Build:
         except Error as error:  # The files are sound without it.
             draft.notes.append(str(error))
     if fitted.plan.groups or options.effort != "fast":  # Dynamic activations need no ranges.
-        draft.warnings += calibration_warnings(observed.count, observed.runs, problem.captured.input_names)
-    draft.warnings += drowned_parts(candidate.quality, fitted, observed.runs)
+        draft.warnings += calibration_warnings(observed.samples, candidate.job.runs, problem.captured.input_names)
+    draft.warnings += drowned_parts(solution.measured.outputs, fitted, observed.seen)
     draft.warnings += _lost_features(solution)
     layers = layers_of(fitted, errors, compressed=draft.npu is not None)
     how = f"at effort {options.effort}, seed {options.seed}"
@@ -43,10 +44,10 @@ def compiled_build(solution: Solution) -> Build:
         build_of(
             candidate,
             precision_of(solution),
-            observed.runs_are,
+            solution.measured,
             layers=layers,
             goals=solution.goals,
-            advice=tuple(advice(options, candidate.quality, layers)),
+            advice=tuple(advice(options, fitted.plan, solution.measured.outputs, layers)),
             recipe=write_recipe(problem.captured.module.graph, options.target, options.selection, how),
         )
     )
@@ -58,16 +59,16 @@ def _lost_features(solution: Solution) -> Iterator[str]:
     parameters = (fitted.parameters.activations[group] if group else None for group in groups)
     inputs = list(zip(problem.captured.input_names, parameters, strict=True))
     has_16_bits = "a16w8" in problem.options.target.precisions
-    return lost_features(fitted.module, inputs, problem.observed.runs, has_16_bits=has_16_bits)
+    return lost_features(fitted.module, inputs, problem.observed.seen, has_16_bits=has_16_bits)
 
 
 def lowered_build(candidate: Candidate) -> Build:
     precision = ", ".join(sorted(map(str, precisions_in(candidate.job.simulation.graph)))) or "no weights"
-    return _announced(build_of(candidate, precision, "example, against the Q/DQ graph and not the float model"))
+    measured = candidate.measure(candidate.job.runs, "example, against the Q/DQ graph and not the float model")
+    return _announced(build_of(candidate, precision, measured))
 
 
-def build_of(candidate: Candidate, precision: str, runs_are: str, **diagnosis: Any) -> Build:
-    """`runs_are` says in words what the candidate was measured on."""
+def build_of(candidate: Candidate, precision: str, measured: Measured, **diagnosis: Any) -> Build:
     job, draft, host = candidate.job, candidate.draft, candidate.host
     for name in draft.formats:
         backend(name).package(job, draft)
@@ -77,14 +78,14 @@ def build_of(candidate: Candidate, precision: str, runs_are: str, **diagnosis: A
         precision,
         job.effort,
         measured_in=host.runtime if host else None,
-        measured_on=f"on {len(host.runs)} {runs_are}" if host else "",
-        outputs=candidate.quality,
+        measured_on=measured.on,
+        outputs=measured.outputs,
         interface=tuple(
             Port(side, port.name, port.dtype, port.shape, port.permutation, port.scale, port.zero_point)
             for side, ports in (("input", draft.inputs), ("output", draft.outputs))
             for port in ports
         ),
-        warnings=(*accuracy_warnings(candidate.quality), *findings.pop("warnings")),
+        warnings=(*accuracy_warnings(measured.outputs), *findings.pop("warnings")),
         **findings,
         **diagnosis,
     )

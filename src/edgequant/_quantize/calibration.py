@@ -11,6 +11,7 @@ from edgequant._ops import is_constant, is_float, size_of
 from .fills import harmless_fills
 from .plan import Group, Interval, Plan
 from .ranges import RangeRule
+from .tails import MOST_VALUES, Tail
 
 # Activations of about this many values at a time stay in the processor's cache.
 _CHUNK_VALUES = 3 << 20
@@ -29,37 +30,56 @@ def chunk_size(graph: fx.Graph) -> int:
 class Ranges:
     """The least and greatest useful value of each float tensor so far. Its size does not depend on the samples."""
 
-    def __init__(self, module: fx.GraphModule, plan: Plan, observed: Mapping[fx.Node, Interval] | None = None) -> None:
+    def __init__(self, module: fx.GraphModule, plan: Plan) -> None:
         self._module, self._plan = module, plan
-        self.observed: dict[fx.Node, Interval] = dict(observed or {})
+        self.observed: dict[fx.Node, Interval] = {}
         self.fills = harmless_fills(module.graph)
         quantized = {*plan.results, *(operand for operand, _ in plan.edges)}
         self._rules = {node: RangeRule.of(node, plan, self.fills) for node in quantized}
-        self._runs = 0
+        self._tails: dict[fx.Node, Tail] = {}
+
+    def on_copy(self, module: fx.GraphModule, plan: Plan, copies: Mapping[fx.Node, fx.Node]) -> "Ranges":
+        ranges = Ranges(module, plan)
+        ranges.observed = {copies[node]: interval for node, interval in self.observed.items()}
+        ranges._tails = {copies[node]: tail for node, tail in self._tails.items()}
+        return ranges
 
     def observe(
-        self, inputs: Sequence[torch.Tensor], also: Callable[[fx.Node, torch.Tensor], None] | None = None
+        self,
+        inputs: Sequence[torch.Tensor],
+        also: Callable[[fx.Node, torch.Tensor], None] | None = None,
+        numbers: Sequence[int] = (),
+        counted: int | None = None,
     ) -> list[torch.Tensor]:
-        """Takes stacked inputs, and returns the float model's stacked outputs. `also` sees every tensor too."""
+        """Takes stacked runs, with their `numbers` for an error, and returns the float model's stacked outputs.
+
+        Only the first `counted` set ranges, and `also` sees every tensor of those. The others are only checked.
+        """
+        counted = len(inputs[0]) if counted is None else counted
 
         def visit(node: fx.Node, values: torch.Tensor) -> None:
-            self._visit(node, values)
-            if also:
-                also(node, values)
+            if (rule := self._rules.get(node)) and counted < len(values):
+                rule(values[counted:], numbers[counted:])
+            if rule and counted:
+                self._add(node, rule, values[:counted], numbers)
+            if also and counted:
+                also(node, values[:counted])
 
-        outputs = run_stacked(self._module, inputs, visit)
-        self._runs += len(inputs[0])
-        return outputs
+        return run_stacked(self._module, inputs, visit)
 
     def of(self, group: Group) -> Interval:
         intervals = [self._of_constant(node) if is_constant(node) else self.observed[node] for node in group.members]
+        levels, values = group.grid.qmax - group.grid.qmin, max(map(size_of, group.members), default=0)
+        intervals += [self._tails[node].reach(levels, values) for node in group.members if node in self._tails]
         return min((low for low, _ in intervals), default=0.0), max((high for _, high in intervals), default=0.0)
 
     def _of_constant(self, node: fx.Node) -> Interval:
         return RangeRule.of(node, self._plan, self.fills)(constant_value(node))
 
-    def _visit(self, node: fx.Node, values: torch.Tensor) -> None:
-        if rule := self._rules.get(node):
-            low, high = rule(values, self._runs)
-            before = self.observed.get(node, (low, high))
-            self.observed[node] = min(low, before[0]), max(high, before[1])
+    def _add(self, node: fx.Node, rule: RangeRule, values: torch.Tensor, numbers: Sequence[int]) -> None:
+        low, high = rule(values, numbers)
+        before = self.observed.get(node, (low, high))
+        self.observed[node] = min(low, before[0]), max(high, before[1])
+        # A softmax loses little when its best score is clipped, and a fill is no tail.
+        if 0 < size_of(node) <= MOST_VALUES and not (rule.softmax or rule.fill):
+            self._tails[node] = Tail.of(values, rule.bounds, self._tails.get(node))

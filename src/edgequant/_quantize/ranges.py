@@ -4,7 +4,7 @@
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -51,14 +51,14 @@ class RangeRule:
         place = place_of(near) if (near := step or reader) else node.name
         return cls(place, role, plan.useful.get(node, _EVERYTHING), fills.get(node), softmax, levels)
 
-    def __call__(self, values: torch.Tensor, first_sample: int | None = None) -> Interval:
-        """The useful range of values. With `first_sample`, they are stacked runs, numbered from there."""
+    def __call__(self, values: torch.Tensor, samples: Sequence[int] = ()) -> Interval:
+        """The useful range of values. With `samples`, they are stacked runs of those numbers."""
         low, high = map(float, torch.aminmax(flattened(values)))
         if not math.isnan(low):
             floor = max(self.bounds[0], self._softmax_floor(values))
             low, high = (min(max(value, floor), self.bounds[1]) for value in self._unfilled(values, low, high))
         if not (math.isfinite(low) and math.isfinite(high)):
-            raise self._not_finite(values, first_sample)
+            raise self._not_finite(values, samples)
         self._require_room(values, low, high)
         return low, high
 
@@ -86,10 +86,10 @@ class RangeRule:
                 "Use a fill near those values, or apply the mask outside the model."
             )
 
-    def _not_finite(self, values: torch.Tensor, first_sample: int | None) -> Error:
+    def _not_finite(self, values: torch.Tensor, samples: Sequence[int]) -> Error:
         subject = f"The {self.role} of {self.place} holds"
-        if first_sample is not None:
-            sample = first_sample + int((~values.reshape(len(values), -1).isfinite().all(1)).nonzero()[0])
+        if samples:
+            sample = samples[int((~values.reshape(len(values), -1).isfinite().all(1)).nonzero()[0])]
             subject = f"On calibration sample {sample}, {self.place} gives"
         return Error(
             f"{subject} {'NaN' if values.isnan().any() else 'infinity'}, which no integer can stand for. "

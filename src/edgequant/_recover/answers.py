@@ -1,4 +1,4 @@
-"""How far a set of parameters is from the float model on the held-out runs."""
+"""How far a set of parameters is from the float model on the validation runs."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from edgequant._ops import is_float, maker_of
 from edgequant._quantize.parameters import Parameters
 from edgequant._quantize.plan import Plan
 
-from .pool import Chunk
+from .evidence import Chunk
 from .simulation import Simulator, varying
 
 Answers = list[list[torch.Tensor]]  # For each chunk, a tensor for each output.

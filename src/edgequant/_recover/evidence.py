@@ -1,12 +1,29 @@
 """What recovery keeps of the calibration data, gathered in the same pass as the ranges."""
 
+import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import fx
 
-from .pool import Chunk, Pool, Sampler
+from edgequant._data.draws import Reservoir
+
 from .statistics import Channels
+
+Chunk = tuple[torch.Tensor, ...]  # One tensor an input, each with a leading axis of runs.
+
+# The most runs; what a hundred samples give, past which more gain little; and the bytes of the widest tensor of all
+# runs together. Fitting holds several such tensors, in float and as quantized.
+_FITTED, _VALIDATION = (512, 78, 400 << 20), (100, 9, 80 << 20)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A bounded choice of runs: most to fit on, and some to judge each fit by."""
+
+    fitted: Sequence[Chunk]
+    validation: Sequence[Chunk]
 
 
 @dataclass(frozen=True)
@@ -19,16 +36,16 @@ class Collector:
     """For each chunk of runs: `begin`, then `visit` with each tensor, then `end`."""
 
     def __init__(self, graph: fx.Graph, seed: int) -> None:
-        self._sampler, self._channels = Sampler(seed), Channels(graph)
+        rng, self._channels = random.Random(seed), Channels(graph)
+        self._kept = {True: Reservoir[Chunk](*_FITTED, rng), False: Reservoir[Chunk](*_VALIDATION, rng)}
         # Fitting never holds these for more than one chunk.
         self._results = {node for node in graph.output_node().all_input_nodes if len(node.users) == 1}
-        self._fitted: list[bool] = []
+        self._fitted: Sequence[bool] = []
         self._widest = 0
 
-    def begin(self, runs: int) -> list[bool]:
-        """Which of the runs may be fitted on. The others are held out."""
-        self._fitted, self._widest = self._sampler.split(runs), 0
-        return self._fitted
+    def begin(self, fitted: Sequence[bool]) -> None:
+        """Which of the runs may be fitted on. The others are for validation."""
+        self._fitted, self._widest = fitted, 0
 
     def visit(self, node: fx.Node, values: torch.Tensor) -> None:
         self._channels.visit(node, values, self._fitted)
@@ -36,7 +53,13 @@ class Collector:
             self._widest = max(self._widest, values.nbytes // len(values))
 
     def end(self, inputs: Chunk) -> None:
-        self._sampler.offer(inputs, self._fitted, max(self._widest, sum(tensor[0].nbytes for tensor in inputs)))
+        size = max(self._widest, sum(tensor[0].nbytes for tensor in inputs))
+        for index, is_fitted in enumerate(self._fitted):
+            self._kept[is_fitted].offer(tuple(tensor[index].clone() for tensor in inputs), size)
 
     def evidence(self, chunk_size: int) -> Evidence:
-        return Evidence(self._sampler.pool(chunk_size), self._channels)
+        def chunks(runs: list[Chunk]) -> list[Chunk]:
+            pieces = (runs[start : start + chunk_size] for start in range(0, len(runs), chunk_size))
+            return [tuple(map(torch.stack, zip(*piece, strict=True))) for piece in pieces]
+
+        return Evidence(Pool(chunks(self._kept[True].items()), chunks(self._kept[False].items())), self._channels)

@@ -73,7 +73,7 @@ def draw_rows(
 
 
 def fit_layer(
-    steps: Sequence[Layer], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, held_out: Rows
+    steps: Sequence[Layer], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, validation: Rows
 ) -> Fitted | None:
     """For the calls that share a weight; several keep their own biases. `rows` is used up.
 
@@ -91,7 +91,7 @@ def fit_layer(
     drift, power = torch.zeros_like(bias), y.square().sum(1, keepdim=True)
     if alone:
         weight = _refitted(
-            weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(held_out.x - x_mean, held_out.y - y_mean)
+            weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(validation.x - x_mean, validation.y - y_mean)
         )
         drift = y_mean - x_mean @ weight - bias
 
@@ -116,7 +116,7 @@ def fit_layer(
 
 
 def _refitted(
-    weight: torch.Tensor, missing: torch.Tensor, parts: Sequence[tuple[Metric, torch.Tensor]], held_out: Rows
+    weight: torch.Tensor, missing: torch.Tensor, parts: Sequence[tuple[Metric, torch.Tensor]], validation: Rows
 ) -> torch.Tensor:
     """Least squares for what is `missing` from the result. The change is kept as far as it holds on other samples."""
     change = torch.empty_like(weight)
@@ -124,7 +124,7 @@ def _refitted(
         change[:, metric.columns] = found = metric.solve(x.mT @ missing / x.shape[1])
         if metric is not parts[-1][0]:
             missing.baddbmm_(x, found, alpha=-1)
-    missing, offered = held_out.y - held_out.x @ weight, held_out.x @ change
+    missing, offered = validation.y - validation.x @ weight, validation.x @ change
     share = ((missing * offered).sum() / offered.square().sum()).nan_to_num(0.0).clamp(0, 1)
     return weight + change * (share * 4).round() / 4
 

@@ -40,13 +40,13 @@ def nearest(module: fx.GraphModule, plan: Plan, ranges: Ranges) -> Fit:
 
 @torch.no_grad()
 def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool) -> Fit:
-    """A better fit than `plain`, or `plain` itself if the held-out runs show it to be nearer to the float model."""
+    """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model."""
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
     fits = [plain]
     for learns in (False, True)[: 1 + learn]:
-        sweep = Sweep(module, plan, Ranges(module, plan, observed).of, evidence.pool, device, seed)
+        sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed)
         with step("Learning to round" if learns else "Recovering accuracy", len(sweep.nodes)) as advance:
             for nodes in blocks(sweep.nodes, plan) if learns else ([node] for node in sweep.nodes):
                 if learns:
@@ -57,15 +57,15 @@ def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device
                 advance(len(nodes))
         fits.append(Fit(module, plan, sweep.parameters()))
 
-    held_out = evidence.pool.held_out
-    with step("Checking on held-out samples"):
-        exact = answers(plain.module, *_ALL_FLOAT, held_out, device)
-        errors = [error(exact, answers(fit.module, fit.plan, fit.parameters, held_out, device)) for fit in fits]
+    validation = evidence.pool.validation
+    with step("Checking on validation samples"):
+        exact = answers(plain.module, *_ALL_FLOAT, validation, device)
+        errors = [error(exact, answers(fit.module, fit.plan, fit.parameters, validation, device)) for fit in fits]
     kept = min(range(len(fits)), key=lambda index: errors[index] / _BENEFIT_OF_DOUBT**index)
     if kept == len(fits) - 1:
         return fits[kept]
     note = (
-        f"On the held-out samples, effort {_EFFORTS[len(fits) - 1]!r} did worse than {_EFFORTS[kept]!r}, "
+        f"On the validation samples, effort {_EFFORTS[len(fits) - 1]!r} did worse than {_EFFORTS[kept]!r}, "
         "whose result was kept. More calibration samples, or more varied ones, may let it help."
     )
     return replace(fits[kept], notes=(note,))

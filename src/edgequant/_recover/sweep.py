@@ -24,8 +24,8 @@ from edgequant._quantize.parameters import (
 )
 from edgequant._quantize.plan import Group, Interval, Layer, Plan
 
+from .evidence import Pool
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
-from .pool import Pool
 from .ranges import clippable, least_error_range, own_lattice
 from .simulation import Simulator, Values, varying
 
@@ -53,7 +53,7 @@ class Sweep:
         self.nodes = _worth_running(varying(module.graph), plan, self.open)
         self._last_use = {operand: node for node in self.nodes for operand in node.all_input_nodes}
         inputs = module.graph.find_nodes(op="placeholder")
-        chunks = [[tensor.to(device) for tensor in chunk] for chunk in (*pool.fitted, *pool.held_out)]
+        chunks = [[tensor.to(device) for tensor in chunk] for chunk in (*pool.fitted, *pool.validation)]
         self.inputs: list[Values] = [dict(zip(inputs, chunk, strict=True)) for chunk in chunks]
         self.exact: list[Values] = [dict(values) for values in self.inputs]
         self.rounded: list[Values] = [dict(values) for values in self.exact]
@@ -160,16 +160,16 @@ class Sweep:
                 parts.append(draw_rows(step.call, x, result, count, self.generator))
         if not parts:
             return
-        rows, held_out = self._split(step, parts)
-        fitted = fit_layer([step], self.plan, self.activations, rows, held_out)
-        if fitted and error_on(held_out, step, fitted.weight) < error_on(held_out, step, nearest):
+        rows, validation = self._split(step, parts)
+        fitted = fit_layer([step], self.plan, self.activations, rows, validation)
+        if fitted and error_on(validation, step, fitted.weight) < error_on(validation, step, nearest):
             self.weights[node], self.unrounded[node] = fitted.weight, fitted.unrounded
 
     def _shares(self, rows: int) -> list[int]:
         """So many rows from the chunks to fit on, and a quarter as many from the others."""
-        fitted, held_out = self.runs[: self.fitted_chunks], self.runs[self.fitted_chunks :]
+        fitted, validation = self.runs[: self.fitted_chunks], self.runs[self.fitted_chunks :]
         return [math.ceil(rows * n / sum(fitted)) for n in fitted] + [
-            math.ceil(rows / 4 * n / sum(held_out)) for n in held_out
+            math.ceil(rows / 4 * n / sum(validation)) for n in validation
         ]
 
     def _split(self, step: Layer, parts: list[tuple[torch.Tensor, torch.Tensor]], calls: int = 1) -> tuple[Rows, Rows]:
@@ -198,10 +198,10 @@ class Sweep:
 
             run_stacked(self.module, list(chunk.values()), visit)
         for steps, found in zip(families, parts, strict=True):
-            rows, held_out = self._split(steps[0], found, len(steps))
-            fitted = fit_layer(steps, self.plan, self.activations, rows, held_out)
+            rows, validation = self._split(steps[0], found, len(steps))
+            fitted = fit_layer(steps, self.plan, self.activations, rows, validation)
             nearest = max(map(self._nearest, steps), key=lambda weight: float(weight.scales.sum()))
-            helps = fitted and error_on(held_out, steps[0], fitted.weight) < error_on(held_out, steps[0], nearest)
+            helps = fitted and error_on(validation, steps[0], fitted.weight) < error_on(validation, steps[0], nearest)
             for step in steps:
                 shared = replace(fitted.weight, bias=step.bias) if fitted and helps else None
                 self.weights[step.node] = shared or self._nearest(step)

@@ -51,7 +51,7 @@ def blocks(nodes: Sequence[fx.Node], plan: Plan) -> list[list[fx.Node]]:
 
 
 def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
-    """Advance the sweep through a block, and then improve on what it chose, if the held-out runs agree."""
+    """Advance the sweep through a block, and then improve on what it chose, if the validation runs agree."""
     given, undecided = [dict(values) for values in sweep.rounded], set(sweep.open)
     for node in nodes:
         sweep.advance(node)
@@ -74,17 +74,17 @@ def learn_block(sweep: Sweep, nodes: Sequence[fx.Node]) -> None:
 def _trained(
     sweep: Sweep, student: "_Student", nodes: Sequence[fx.Node], given: Sequence[Values], judged: Sequence[fx.Node]
 ) -> Simulator | None:
-    """The student at its best on the held-out runs, if that beats what the sweep has."""
+    """The student at its best on the validation runs, if that beats what the sweep has."""
     cut = sweep.fitted_chunks
 
-    def held_out_error(simulator: Simulator) -> float:
+    def validation_error(simulator: Simulator) -> float:
         pairs = zip(simulator.run(nodes, given[cut:], judged), sweep.exact[cut:], strict=True)
         return sum(float(_loss(got, wanted)) for got, wanted in pairs)
 
     # Chunks are sized for the model's widest tensor, and leave a narrow block too few values for a steady gradient.
     widest = max(size_of(node) for node in nodes if is_float(node))
     chunks_a_step = max(min(_BATCH_VALUES // widest, _BATCH // 2) // sweep.runs[0], 1)
-    least, best = held_out_error(sweep.simulator), None
+    least, best = validation_error(sweep.simulator), None
     optimizer = torch.optim.Adam(student.parameter_groups(), eps=1e-12)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda done: min((done + 1) / 10, 1 - done / _STEPS))
     for done in range(1, _STEPS + 1 if least > 0 else 0):
@@ -101,7 +101,7 @@ def _trained(
             loss.backward()
         optimizer.step()
         schedule.step()
-        if done % (_STEPS // _CHECKS) == 0 and (error := held_out_error(frozen := student.frozen())) < least:
+        if done % (_STEPS // _CHECKS) == 0 and (error := validation_error(frozen := student.frozen())) < least:
             least, best = error, frozen
     return best
 

@@ -20,12 +20,21 @@ class SliceQuality:
 
 @dataclass(frozen=True)
 class OutputQuality:
-    """One output of the file against the float model's. Agreement is None for an output that is not scores."""
+    """One output of the file against the float model's. Agreement is None for an output that is not class scores.
+
+    The intervals are for other data of the same kind, at 95%. docs/report.md says how each figure is taken.
+    """
 
     name: str
     sqnr_db: float
     top1_agreement: float | None = None
     drowned: SliceQuality | None = None
+    sqnr_interval: tuple[float, float] | None = None
+    agreement_interval: tuple[float, float] | None = None
+    typical_db: float | None = None  # Of the median sample.
+    varying_db: float | None = None  # Of what is left without the mean over the samples.
+    with_rare_db: float | None = None  # With the samples that a long tail will bring.
+    is_constant: bool = False  # In the float model.
 
 
 @dataclass(frozen=True)
@@ -173,6 +182,12 @@ class Report:
     def sqnr_db(self) -> float | None:
         """Of the worst output."""
         return min((output.sqnr_db for output in self.outputs), default=None)
+
+    @property
+    def sqnr_interval(self) -> tuple[float, float] | None:
+        """For the worst output on other data of the same kind, at 95%."""
+        intervals = [output.sqnr_interval for output in self.outputs if output.sqnr_interval]
+        return (min(low for low, _ in intervals), min(high for _, high in intervals)) if intervals else None
 
     @property
     def top1_agreement(self) -> float | None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .report import Check, Core, Layer, Npu, Port, Report
+from .report import Check, Core, Layer, Npu, OutputQuality, Port, Report
 
 _MOST_LISTED = 5
 
@@ -89,10 +89,20 @@ def _core(report: Report, core: Core) -> Iterable[str]:
         yield f"{cost.cycles:>12,}  {named(cost.module)}"
 
 
+def spread(interval: tuple[float, float] | None, form: str) -> str:
+    return " ({:{form}} to {:{form}})".format(*interval, form=form) if interval else ""
+
+
+def figures(output: OutputQuality) -> str:
+    parts = [f"SQNR {output.sqnr_db:.1f} dB{spread(output.sqnr_interval, '.1f')}"]
+    if output.top1_agreement is not None:
+        parts.append(f"top-1 agreement {output.top1_agreement:.1%}{spread(output.agreement_interval, '.0%')}")
+    others = {"typical sample": output.typical_db, "variation alone": output.varying_db}
+    return ", ".join(parts + [f"{name} {value:.1f} dB" for name, value in others.items() if value is not None])
+
+
 def _accuracy(report: Report) -> Iterable[str]:
-    for output in report.outputs:
-        agreement = "" if output.top1_agreement is None else f", top-1 agreement {output.top1_agreement:.1%}"
-        yield f"{output.name}: SQNR {output.sqnr_db:.1f} dB{agreement}"
+    yield from (f"{output.name}: {figures(output)}" for output in report.outputs)
     yield measured(report)
 
 

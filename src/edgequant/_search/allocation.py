@@ -7,7 +7,8 @@ import numpy as np
 
 FLASH, CYCLES, SRAM = range(3)  # The first two add up over the layers, and the last is their peak.
 _FLASH_SHARES = (0.02, 0.2, 0.5, 0.8, 0.98)  # Of a price that mixes flash with cycles.
-_WORTH_WIDENING_DB = 0.5
+_TRIFLE_DB = 0.5
+ENOUGH_DB = 30.0  # About what 8 bits give a model that they serve well.
 _ROUNDING = 1e-4  # A limit that a model just reaches is met.
 
 
@@ -64,13 +65,19 @@ class Menu:
         return Allocation(tuple(levels.tolist()), self.plain.wide)
 
 
-def most_accurate(menu: Menu, limits: np.ndarray) -> Allocation:
-    """Which resource runs out is not known beforehand, so several prices are tried."""
-    narrow, wide = (
-        max((ladder(menu, limits, share, widen=widen)[-1] for share in _FLASH_SHARES), key=menu.sqnr_db)
-        for widen in (False, True)
+def most_accurate(menu: Menu, limits: np.ndarray, enough_db: float = math.inf) -> Allocation:
+    """With the fewest 16-bit layers that come within a trifle of the best, or that reach `enough_db`.
+
+    Which resource runs out is not known beforehand, so several prices are tried.
+    """
+    narrow = max((ladder(menu, limits, share, widen=False)[-1] for share in _FLASH_SHARES), key=menu.sqnr_db)
+    rungs = [rung for share in _FLASH_SHARES for rung in ladder(menu, limits, share)]
+    wanted = min(max(map(menu.sqnr_db, rungs)) - _TRIFLE_DB, enough_db)
+    if menu.sqnr_db(narrow) >= wanted:
+        return narrow
+    return min(
+        (rung for rung in rungs if menu.sqnr_db(rung) >= wanted), key=lambda rung: (sum(rung.wide), -menu.sqnr_db(rung))
     )
-    return wide if menu.sqnr_db(wide) > menu.sqnr_db(narrow) + _WORTH_WIDENING_DB else narrow
 
 
 def ladder(menu: Menu, limits: np.ndarray, flash_share: float = 0.5, *, widen: bool = True) -> list[Allocation]:

@@ -13,27 +13,28 @@ from edgequant._progress import step
 from edgequant._report.text import counted
 from edgequant._targets import Target
 
-from .allocation import SRAM, Allocation, Menu, ladder, most_accurate
+from .allocation import ENOUGH_DB, SRAM, Allocation, Menu, ladder, most_accurate
 from .costs import Probe, narrow_costs, other_costs, wide_costs
 from .space import Space
-from .trials import Judge, Trial
+from .trials import SQNR_GOAL, Trial, judged, least_sqnr_db
 
 _TRIALS_FOR_COSTS, _TRIALS_FOR_FLOORS, _TRIALS_AT_BEST = 4, 6, 2
 _MARGIN = 0.0025  # Of what the choice can change in a cost. It doubles whenever a build goes over.
 _SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly different figure.
 _WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
+_REJECTED = "The held-out samples rejected the search's first choice, so their figures flatter the second a little."
 
 
 def search(problem: Problem, baseline: float | None) -> Solution:
     """`baseline` is the float model's metric."""
     options, state = problem.options, _Search(problem, baseline)
-    most = _TRIALS_FOR_FLOORS if state.has_floor else _TRIALS_FOR_COSTS
-    best = state.run("fast" if options.effort == "fast" else "default", most)
-    if options.effort == "best":
-        learned = state.run("best", _TRIALS_AT_BEST, first=best.choice)
-        best = min(learned, best, key=lambda trial: trial.shortfall)
-        if best is not learned:
-            state.notes.append("No build at effort 'best' met the budget, so this one has the default effort.")
+    best = state.best()
+    if (floor := state.budget.min_sqnr_db) is not None:
+        chosen, best = best, _confirmed(best, floor)
+        if best.shortfall and not chosen.shortfall:
+            state.spare_db = chosen.sqnr_db - best.sqnr_db  # By as much as the validation samples flattered.
+            best = min(_confirmed(state.best(), floor), best, key=lambda trial: trial.shortfall)
+            state.notes += [_REJECTED] * (not best.shortfall)
     if best.shortfall:
         advice = "Loosen the budget, or use a smaller model"
         if best.fits:
@@ -46,11 +47,23 @@ def search(problem: Problem, baseline: float | None) -> Solution:
     best.solution.candidate.write()
     draft = best.solution.candidate.draft
     draft.notes += [*state.notes, f"The search built {counted(state.builds, 'candidate')}."]
+    if wide := sum(best.choice.wide):
+        draft.notes.append(
+            f"The budget gave {wide} of {counted(len(best.choice.wide), 'layer')} 16-bit activations, which take more "
+            "time and memory." + " To say how much accuracy is enough, add min_sqnr_db." * (not state.has_floor)
+        )
     if state.budget.cycles and draft.npu and draft.npu.cpu_operators:
         draft.warnings.append(
             "The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted."
         )
     return replace(best.solution, goals=best.goals)
+
+
+def _confirmed(trial: Trial, floor: float) -> Trial:
+    """With the floor judged on the held-out samples, which had no say in the choice."""
+    decibels = least_sqnr_db(trial.solution.measured)
+    goals = (replace(goal, limit=floor, reached=decibels) if goal.name == SQNR_GOAL else goal for goal in trial.goals)
+    return replace(trial, goals=tuple(goals), sqnr_db=decibels)
 
 
 def _telling_formats(target: Target) -> tuple[str, ...]:
@@ -67,23 +80,35 @@ class _Search:
     def __init__(self, problem: Problem, baseline: float | None) -> None:
         budget = problem.options.budget
         assert budget
-        if budget.min_sqnr_db is not None and problem.observed.evidence is None:
-            raise Error("min_sqnr_db is judged on held-out samples, and one sample leaves none. Pass about a hundred.")
+        if budget.min_sqnr_db is not None and not problem.observed.held_out:
+            raise Error("min_sqnr_db is judged on held-out samples, and so few leave none. Pass about a hundred.")
         self.problem, self.budget, self.baseline = problem, budget, baseline
         self.formats = _telling_formats(problem.options.target)
         self.has_floor = budget.min_sqnr_db is not None or baseline is not None
         self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
         self.correction, self.overshoots, self.most_sram = np.ones(3), np.zeros(3), self.limits[SRAM]
-        self.judge = Judge(problem, budget, baseline)
+        self.spare_db = 0.0
         self.trials: list[Trial] = []
         self.notes: list[str] = []
         self.builds = 0
         with step("Measuring each layer's costs"):
             self._survey()
 
+    def best(self) -> Trial:
+        effort, most = self.problem.options.effort, _TRIALS_FOR_FLOORS if self.has_floor else _TRIALS_FOR_COSTS
+        found = self.run("fast" if effort == "fast" else "default", most)
+        if effort != "best":
+            return found
+        learned = self.run("best", _TRIALS_AT_BEST, first=found.choice)
+        if learned.shortfall <= found.shortfall:
+            return learned
+        self.notes.append("No build at effort 'best' met the budget, so this one has the default effort.")
+        return found
+
     def run(self, effort: str, most: int, first: Allocation | None = None) -> Trial:
         """The best build that meets the budget, or else the closest."""
-        self.trials, choice = [], first or self._proposal()
+        self.trials = []
+        choice = first or self._proposal()
         while choice and len(self.trials) < most:
             self._try(choice, effort)
             choice = self._proposal()
@@ -115,13 +140,12 @@ class _Search:
                 self.space = self.space.keeping_narrow(_on_cpu(widest) - self.on_cpu)
             except Error as error:
                 self._keep_narrow(str(error))
-        found = replace(base, problem=self.problem).sensitivity()
+        found = base.sensitivity()
         weights, tensors, other = self.space.errors(found, Allocation(top, (False,) * count))
         self.menu = Menu(np.stack([narrow, wide], 2), other_costs(plain), weights, tensors, self.space.needs, other)
 
     def _quick(self, problem: Problem) -> Solution:
-        one_run = replace(problem.observed, runs=problem.observed.runs[:1])
-        return solve(replace(problem.but(effort="fast"), observed=one_run), self.formats)
+        return solve(problem.but(effort="fast"), self.formats)
 
     def _probe(self, choice: Allocation) -> Solution:
         return self._quick(self.problem.but(selection=self.space.selected(choice)))
@@ -143,7 +167,9 @@ class _Search:
             self._stop_widening(str(error))
             self._try(replace(choice, wide=self.menu.plain.wide), effort)
             return
-        self.trials.append(self.judge.trial(choice, solution))
+        observed = self.problem.observed
+        measured = solution.candidate.measure(observed.validation, "validation samples", observed.fitted)
+        self.trials.append(judged(choice, solution, measured, self.baseline, self.spare_db))
         self._correct_costs(choice, solution.candidate.costs)
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
             weights, tensors, other = self.space.errors(solution.sensitivity(), choice)
@@ -178,7 +204,7 @@ class _Search:
         limits = self.limits / self.correction - span * _MARGIN * 2.0**self.overshoots * bool(self.trials)
         limits[SRAM] = self.most_sram
         rungs = ladder(menu, limits) if self.has_floor else [menu.cheapest]
-        best = most_accurate(menu, limits)
+        best = most_accurate(menu, limits) if self.has_floor else most_accurate(menu, limits, ENOUGH_DB)
         return rungs + [best] * (menu.sqnr_db(best) > menu.sqnr_db(rungs[-1]))
 
     def _proposal(self) -> Allocation | None:
@@ -200,7 +226,9 @@ class _Search:
         aims = [decibels + _WORTH_DB for decibels in failed]
         if (floor := self.budget.min_sqnr_db) is not None:
             nearest = min(self.trials, key=lambda trial: abs(trial.sqnr_db - floor), default=None)
-            aims.append(floor + _SPARE_DB + (predicted(nearest.choice) - nearest.sqnr_db if nearest else 0))
+            aims.append(
+                floor + self.spare_db + _SPARE_DB + (predicted(nearest.choice) - nearest.sqnr_db if nearest else 0)
+            )
         if self.baseline is not None and not self.trials:
             aims.append(predicted(self.menu.plain) - 6)
         elif self.baseline is not None:

@@ -29,7 +29,9 @@ def smallest_parts(
 ) -> list[Part]:
     """For each quantized concatenation, the part that loses most. A model without any is not run."""
     joins = [step for step in plan if step.op.joins and step.node in plan.results]
-    values: dict[fx.Node, list[torch.Tensor]] = {x: [] for step in joins for x in step.node.all_input_nodes}
+    values: dict[fx.Node, list[torch.Tensor]] = {
+        x: [] for step in joins for x in (step.node, *step.node.all_input_nodes)
+    }
 
     def keep(node: fx.Node, stacked: torch.Tensor) -> None:
         if node in values:
@@ -42,12 +44,12 @@ def smallest_parts(
         assert step.call
         q = parameters.activations[plan.results[step.node]]
         floor, ceiling = plan.useful.get(step.node, (-torch.inf, torch.inf))
-        parts = []
+        parts, whole = [], float(torch.cat(values[step.node]).clamp(floor, ceiling).abs().max())
         for index, operand in enumerate(step.call.inputs):
             exact = torch.cat(values[operand] or [torch.zeros(1)]).double().clamp(floor, ceiling)
             if peak := float(exact.abs().max()):
                 noise = (exact - (exact / q.scale).round() * q.scale).square().sum()
                 decibels = float(10 * torch.log10(exact.square().sum() / noise))
-                parts.append(Part(step, index, decibels, max(map(abs, q.real_range)) / peak))
+                parts.append(Part(step, index, decibels, whole / peak))
         found += sorted(parts, key=lambda part: part.sqnr_db)[:1]
     return found
