@@ -74,6 +74,13 @@ def test_a_tensor_of_few_values_has_room_for_fresh_ones(precision, least):
     assert fresh_db(model, build, torch.randn(2000, 4)) > least and not build.report.warnings
 
 
+def test_an_end_that_samples_reach_exactly_gets_no_room():
+    samples = torch.randn(100, 4)
+    samples[2:5, 0] = -20
+    (port, _) = eq.compile(nn.Identity(), samples, effort="fast").report.interface
+    assert port.scale * (-128 - port.zero_point) == pytest.approx(-20, abs=port.scale)
+
+
 @pytest.mark.parametrize("effort", ["fast", "default"])
 def test_a_long_tail_widens_the_interval_and_is_warned_of(effort):
     model = mlp(8, 2)

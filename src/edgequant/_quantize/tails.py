@@ -35,11 +35,12 @@ class Tail:
     def reach(self, levels: int, values: int) -> Interval:
         """Where more room would cost `values` as much in rounding as it saves in clipping, if the tail is exponential.
 
-        A side at most doubles, and one that never left zero stays there.
+        A side at most doubles. An end that two runs reach exactly is a limit, as silence is to a logarithm, and stays.
         """
         ends = self.extremes[:, 0].clamp(min=0).tolist()
         outer = self.extremes[:, : self.runs // 2 + 1]
-        falls = (outer[:, :-1] - outer[:, -1:]).mean(1).nan_to_num(0).tolist()
+        is_limit = outer[:, 1:].isclose(outer[:, :1], atol=0).any(1)
+        falls = (outer[:, :-1] - outer[:, -1:]).mean(1).nan_to_num(0).masked_fill(is_limit, 0).tolist()
 
         def widened(end: float, fall: float) -> float:
             odds = 12 * levels**2 * fall / ((self.runs + 1) * values * (sum(ends) or 1))
