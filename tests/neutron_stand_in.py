@@ -39,6 +39,7 @@ if __name__ == "__main__":
     parser.add_argument("--input", type=Path, required=True)
     parser.add_argument("--output", type=Path, required=True)
     parser.add_argument("--target", choices=["imxrt700"], required=True)
+    parser.add_argument("--min-num-ops-per-graph", choices=["1"], required=True)
     given, fault = parser.parse_args(), os.environ.get("STAND_IN_FAULT")
     if fault == "fails":
         sys.exit("No licence was found.")

@@ -1,6 +1,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import neutron_stand_in as stand_in
 import numpy as np
@@ -120,6 +121,34 @@ def test_the_converters_output_is_packed(converter):
     expected = [neutron.payload(stand_in.converted(build.files[f"partition_{index}"])) for index in range(2)]
     assert [entry.data for entry in program.backend_delegate_data] == expected
     assert any(check.file.startswith("model.pte") for check in build.report.checks)
+
+
+SDK = """
+from types import SimpleNamespace
+from neutron_stand_in import converted
+
+getNeutronTarget = str.upper
+CompilationContext = lambda: SimpleNamespace(compilationOpts=SimpleNamespace())
+
+def {function}(model, context):
+    asked = dict(minNumOpsPerGraph=1, excludeGraphPasses="HoistSliceAboveTranspose,MergeTranspose")
+    assert (context.targetOpts, vars(context.compilationOpts), type(model)) == ("IMXRT700", asked, list)
+    return list(converted(bytes(model)))
+"""
+
+
+@pytest.mark.parametrize(("tool", "function"), [("compiler", "compileModel"), ("converter", "convertModel")])
+def test_the_sdk_is_found_by_either_name_and_asked_as_executorch_asks(tool, function, converter, path, monkeypatch):
+    source = (Path(stand_in.__file__).parent / "stored/build_version_1/model.tflite").read_bytes()
+    (path / "neutron-converter").rename(path / f"neutron-{tool}")
+    assert neutron.Converter.find().program == str(path / f"neutron-{tool}")
+
+    (path / "eiq_neutron_sdk").mkdir()
+    (path / "eiq_neutron_sdk" / f"neutron_{tool}.py").write_text(SDK.format(function=function))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(path), str(Path(stand_in.__file__).parent)]))
+    monkeypatch.syspath_prepend(path)
+    found = neutron.Converter.find()
+    assert found.program is None and found(source, "imxrt700") == stand_in.converted(source)
 
 
 @pytest.mark.parametrize(("extra_outputs", "version"), [(1, 0), (3, 1)])

@@ -21,8 +21,12 @@ from . import converter as neutron
 
 _CONVERTED = "model_neutron.tflite"
 _NO_CONVERTER = (
-    f"There is no {_CONVERTED} and no {PTE}, since {neutron.CONVERTER} is not on the PATH. For them, install "
-    "eiq-neutron-sdk from NXP's package index and compile again."
+    f"There is no {_CONVERTED} and no {PTE}, since NXP's SDK is not installed, and neutron-compiler or "
+    "neutron-converter is not on the PATH. For them, install eiq-neutron-sdk from NXP's package index."
+)
+_BY_PROGRAM = (
+    "{} ran with its own choice of passes. ExecuTorch leaves out two that move transposes, and so does edgequant "
+    "where eiq-neutron-sdk is installed in its environment."
 )
 
 
@@ -49,19 +53,21 @@ class Neutron(Backend[list[Stage]]):
 
 
 def _convert(job: Job, draft: Draft, stages: list[Stage], partitions: dict[str, bytes]) -> None:
-    if (converter := neutron.find_converter()) is None:
+    if (converter := neutron.Converter.find()) is None:
         draft.notes.append(_NO_CONVERTER)
         return
     chip, whole = job.target.neutron or "", draft.files["tflite"][1]
-    converted = neutron.convert(converter, whole, chip)
+    converted = converter(whole, chip)
     draft.add_file("neutron", _CONVERTED, converted)
     draft.notes.append(f"{_CONVERTED} runs only on the NPU, so it was not run; model.tflite, its source, was.")
+    if converter.program:
+        draft.notes.append(_BY_PROGRAM.format(converter.name))
     if not can_write_pte(draft):
         return
     payloads = []
     for role, source in partitions.items():
         try:
-            payloads.append(neutron.payload(converted if source == whole else neutron.convert(converter, source, chip)))
+            payloads.append(neutron.payload(converted if source == whole else converter(source, chip)))
         except neutron.NotOneGraph as cause:
             advice = "Keep the layer that it refuses in float with overrides=, or tighten the limits in a target file."
             draft.warnings.append(f"There is no {PTE}. Given {role}.tflite to convert, {cause}. {advice}")

@@ -1,7 +1,11 @@
-"""NXP's neutron-converter, and what ExecuTorch's NeutronBackend is given from its output."""
+"""NXP's compiler, and what ExecuTorch's NeutronBackend is given from its output."""
 
 import shutil
 import struct
+import sys
+from dataclasses import dataclass
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,10 +14,12 @@ from edgequant._errors import Error
 from edgequant._progress import step
 
 BACKEND_ID = "NeutronBackend"
-CONVERTER = "neutron-converter"
 TIMEOUT_SECONDS = 1200
 
-_ADVICE = "Check the eIQ Neutron SDK, or take it off the PATH to build without its files."
+_PACKAGE = "eiq_neutron_sdk"
+# Each module, with its function. SDKs after 3.2.2 have the first. A program has the same name, with a hyphen.
+_MODULES = {"neutron_compiler": "compileModel", "neutron_converter": "convertModel"}
+_ADVICE = "Check the eIQ Neutron SDK, or build in an environment without it, and so without its files."
 _ALIGNMENT = 16
 # The payload's version, by how many outputs follow the model's own: scratch, or that with a profile and a debug log.
 _VERSIONS = {1: 0, 3: 1}
@@ -23,20 +29,38 @@ class NotOneGraph(Error):
     """The converter's file is sound, but is not what a delegate can hold."""
 
 
-def find_converter() -> str | None:
-    return shutil.which(CONVERTER)
+@dataclass(frozen=True)
+class Converter:
+    """The SDK's Python module of this name, or else its `program`."""
 
+    name: str
+    program: str | None = None
 
-def convert(converter: str, model: bytes, chip: str) -> bytes:
-    with TemporaryDirectory(prefix="edgequant-neutron-") as folder, step("Converting for Neutron"):
-        source, result = Path(folder, "model.tflite"), Path(folder, "converted.tflite")
-        source.write_bytes(model)
-        command = [converter, "--input", str(source), "--output", str(result), "--target", chip]
-        log = run_vendor(CONVERTER, command, timeout=TIMEOUT_SECONDS, advice=_ADVICE)
-        converted = result.read_bytes() if result.is_file() else b""
-    if not _is_tflite(converted):
-        raise failure(CONVERTER, "did not write a TFLite file", log, _ADVICE)
-    return converted
+    @classmethod
+    def find(cls) -> "Converter | None":
+        """A module comes first, as only that is known to take all of ExecuTorch's settings. None is imported."""
+        package = find_spec(_PACKAGE)
+        folders = package and package.submodule_search_locations
+        modules = [cls(name) for name in _MODULES if folders and PathFinder.find_spec(name, folders)]
+        names = (name.replace("_", "-") for name in _MODULES)
+        return next(iter(modules + [cls(name, program) for name in names if (program := shutil.which(name))]), None)
+
+    def __call__(self, model: bytes, chip: str) -> bytes:
+        with TemporaryDirectory(prefix="edgequant-neutron-") as folder, step("Converting for Neutron"):
+            source, result = Path(folder, "model.tflite"), Path(folder, "converted.tflite")
+            source.write_bytes(model)
+            log = run_vendor(self.name, self._command(chip, source, result), timeout=TIMEOUT_SECONDS, advice=_ADVICE)
+            converted = result.read_bytes() if result.is_file() else b""
+        if not _is_tflite(converted):
+            raise failure(self.name, "did not write a TFLite file", log, _ADVICE)
+        return converted
+
+    def _command(self, chip: str, source: Path, result: Path) -> list[str | Path]:
+        if self.program:
+            files: list[str | Path] = ["--input", source, "--output", result]
+            return [self.program, *files, "--target", chip, "--min-num-ops-per-graph", "1"]
+        script, module = Path(__file__).with_name("sdk.py"), f"{_PACKAGE}.{self.name}"
+        return [sys.executable, "-P", "-u", script, module, _MODULES[self.name], chip, source, result]
 
 
 def payload(converted: bytes) -> bytes:
