@@ -52,6 +52,15 @@ class PlainC:
 
 
 @dataclass(frozen=True)
+class Library:
+    """A kernel library of ExecuTorch's. A program that calls any other operator does not load."""
+
+    operators: tuple[str, ...]  # As its list names them: "add.out", "cadence::quantized_linear.per_tensor_out".
+    also: tuple[str, ...] = ()  # Those that a user's firmware registers besides.
+    faults: tuple[str, ...] = ()  # The wrong cases to avoid, by their names in _backends/cadence/library.py.
+
+
+@dataclass(frozen=True)
 class Target:
     name: str
     summary: str
@@ -80,6 +89,7 @@ class Target:
     npu: NpuLimits | None = None
     neutron: str | None = None  # The chip, as NXP's converter names it.
     c: PlainC | None = None
+    library: Library | None = None
 
     def require(self, precision: Precision) -> None:
         if str(precision) not in self.precisions:

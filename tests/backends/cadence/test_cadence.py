@@ -1,6 +1,8 @@
 """Programs of Cadence's fused operators. No host runs them, so the file's own arguments are read back."""
 
 import math
+import re
+from importlib.resources import files
 
 import pytest
 import torch
@@ -9,14 +11,15 @@ from models import Net, small_cnn, trained, uniform
 from torch import nn
 
 import edgequant as eq
-from edgequant._backends.cadence import fusion as cadence, kernels as cadence_kernels
+from edgequant._backends.cadence import calls as cadence, kernels as cadence_kernels
+from edgequant._targets import load_target
 
 serialization = pytest.importorskip("executorch.exir._serialize._program")
 
 
-def compiled(model, shape, **options):
+def compiled(model, shape, target="cadence", **options):
     torch.manual_seed(0)
-    return eq.compile(model.eval(), uniform(32, *shape), "cadence", effort="fast", **options)
+    return eq.compile(model.eval(), uniform(32, *shape), target, effort="fast", **options)
 
 
 def calls(build, name):
@@ -32,7 +35,7 @@ def cnn():
 
 
 def test_a_cnn_is_fused_from_end_to_end(cnn):
-    fused = {"quantized_conv2d_nchw": 2, "quantized_max_pool2d_nchw": 1, "quantized_linear": 1}
+    fused = {"quantized_conv2d_nchw": 2, "quantized_max_pool2d_nhwc": 1, "quantized_linear": 1}
     assert cnn.report.operators == {f"cadence::{name}": count for name, count in fused.items()}
     assert {port.dtype for port in cnn.report.interface} == {"int8"}
     assert cnn.report.sqnr_db > 28 and not cnn.report.float_operators
@@ -61,20 +64,61 @@ def test_the_kernels_arithmetic():
     assert cadence_kernels._relu(x, 8, 120, 2**30, 3).tolist() == [[127, 120]]
 
 
-def test_every_other_operator_is_fused():
+def everything():
+    """Each fused operator, and each case that a library lacks or gets wrong."""
+
     def run(m, x):
         y = m.line(F.pad(x, (2, -1), value=0.25))
         z = m.norm(F.max_pool1d(y, 2, ceil_mode=True) + m.offset)
-        return z.relu() @ m.wide(y).mT[0], m.plain(z.clamp(-1, 1))
+        image = m.grouped(m.up(z[:, :4, None]).relu())
+        pools = F.avg_pool2d(image, 2, padding=1), F.max_pool2d(image, 2, 2, 1, ceil_mode=True), image.mean((2, 3))
+        wide = z[:, :1, :2] @ y[:, :2]
+        return z.relu() @ m.wide(y).permute(0, -1, -2)[0], m.plain(z.clamp(-1, 1)), wide, *pools
 
     torch.manual_seed(0)
     parts = {"line": nn.Conv1d(4, 6, 4, padding="same", groups=2), "norm": trained(nn.LayerNorm(6))}
     parts |= {"offset": torch.randn(6, 1), "wide": nn.Linear(11, 6), "plain": nn.LayerNorm((6, 6), 1e-5, False)}
-    build = compiled(Net(run, **parts), (4, 10))
-    fused = {name.removeprefix("cadence::quantized_") for name in build.report.operators if "cadence" in name}
-    assert fused == {"conv1d_ncl", "max_pool2d_nchw", "add", "layer_norm", "relu", "matmul", "linear"}
-    assert build.report.sqnr_db > 25 and not build.report.float_operators
-    assert calls(build, "cadence::quantized_max_pool2d_nchw")[0][-1].sizes == [1, 6, 1, 6]
+    return Net(run, **parts, up=nn.ConvTranspose2d(4, 4, 3, 2), grouped=nn.Conv2d(4, 4, 1, groups=2))
+
+
+def registered(target):
+    """By Cadence's own list, in ExecuTorch's wheel."""
+    name = target.replace("cadence", "functions").replace("-", "_")
+    listing = (files("executorch.backends.cadence.aot") / f"{name}.yaml").read_text()
+    return set(re.findall(r"^- (?:op|func): ([\w:.]+)", listing, re.MULTILINE))
+
+
+@pytest.mark.parametrize("target", ["cadence", "cadence-hifi", "cadence-vision"])
+def test_a_program_calls_only_what_its_library_registers_and_gets_right(target):
+    assert set(load_target(target).library.operators) <= registered(target)
+    build = compiled(everything(), (4, 10), target)
+    plan = serialization.deserialize_pte_binary(build.files["pte"]).program.execution_plan[0]
+    assert {f"{each.name}.{each.overload}".removeprefix("aten::") for each in plan.operators} <= registered(target)
+    assert min(output.sqnr_db for output in build.report.outputs) > 22
+    assert [line.split()[0] for line in build.report.float_operators] == ["add"] * (target == "cadence-vision")
+
+    assert all(given[6].int_val in (1, given[0].sizes[1]) for given in calls(build, "cadence::quantized_conv2d_nchw"))
+    for left, _, right, *_, transposed, _, _ in calls(build, "cadence::quantized_matmul"):
+        assert transposed.bool_val and right.sizes[-2] <= math.prod(left.sizes[-2:])
+    assert all(
+        plan.values[at].val.int_val >= 0 for given in calls(build, "aten::permute_copy") for at in given[1].items
+    )
+
+
+def test_a_convolution_whose_multiplier_hifi_cannot_hold_runs_in_float():
+    layer = nn.Conv1d(2, 1, 1, bias=False)
+    layer.weight.data = torch.tensor([[[1.0], [-1.0]]])
+    x = uniform(32, 1, 5) + 1e-3 * uniform(32, 2, 5)
+    (line,) = eq.compile(nn.Sequential(layer).eval(), x, "cadence-hifi", effort="fast").report.float_operators
+    assert line.startswith("conv in 0: HiFi's convolution needs")
+
+
+def test_an_operator_without_a_form_is_refused_unless_the_firmware_has_it(tmp_path):
+    model = nn.Sequential(nn.Linear(4, 4), Net(lambda _, x: x.floor()))
+    with pytest.raises(eq.Error, match=r"needs floor.out \(in 1\), which the kernel library of cadence does not"):
+        compiled(model, (4,))
+    (tmp_path / "board.toml").write_text('format_version = 1\nextends = "cadence"\nlibrary.also = ["floor.out"]')
+    assert "aten::floor" in compiled(model, (4,), tmp_path / "board.toml").report.operators
 
 
 @pytest.mark.parametrize(("io", "dtype"), [("uint8", "uint8"), ("float", "float32")])
@@ -87,8 +131,8 @@ def test_a_float_operator_is_listed_and_converted_around(io, dtype):
 
 
 def test_a_wrong_argument_is_an_error(monkeypatch):
-    right = cadence._multiplier
-    monkeypatch.setattr(cadence, "_multiplier", lambda ratio: right(ratio * 1.05))
+    right = cadence.multiplier
+    monkeypatch.setattr(cadence, "multiplier", lambda ratio: right(ratio * 1.05))
     with pytest.raises(eq.Error, match="integer steps from the simulation at 0"):
         compiled(nn.Sequential(nn.Linear(8, 16)), (8,))
 

@@ -22,6 +22,8 @@ from edgequant._verify.quality import Run, encoded
 
 from .fusion import convert_with_own_kernels, fuse
 from .kernels import Evaluator
+from .legalize import legalize, require_registered
+from .library import Library
 
 _MODEL = "a model of Cadence's C++ kernels"
 _NOT_RUN = (
@@ -37,13 +39,16 @@ class Cadence(Backend[Evaluator]):
         return {"executorch": "executorch"}
 
     def emit(self, job: Job, draft: Draft) -> Evaluator:
+        library = Library.of(job.target)
         with step("Writing the ExecuTorch program"):
             module = editable(job.simulation)
             look_up_integers(module.graph)
-            in_float = fuse(module.graph)
+            in_float = fuse(module.graph, library)
             interface = interface_of(job, module.graph)
             convert_with_own_kernels(module.graph)
+            legalize(module, interface.examples, library)
             program = write(module, interface)
+        require_registered(program.registered, program.kernels, library)
         add_program(draft, program, interface, in_float)
         return Evaluator(module)
 

@@ -1,11 +1,13 @@
 """Fusing the clusters of a Q/DQ graph into Cadence's operators, which take and give integers."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from torch import fx
+from torch import Tensor, fx
 
 from edgequant._backends.executorch.clusters import Cluster, cluster_of, computing_floats, parameters_of, store
 from edgequant._backends.executorch.program import Finding, module_of
@@ -14,19 +16,21 @@ from edgequant._capture.edits import insert, substitute
 from edgequant._capture.spelling import is_quantization
 from edgequant._errors import needs_extra
 from edgequant._numerics import QParams, integer_range
-from edgequant._numerics.fixed_point import fixed_point
-from edgequant._ops import Call, Unsupported, arguments, is_constant, is_float, read, shape_of
-from edgequant._ops.windows import per_axis
+from edgequant._ops import Call, Unsupported, Weighted, arguments, is_constant, is_float, read, shape_of
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.qdq import arguments_of
 from edgequant._torch import aten
 
+from . import calls
+from .forms import max_pool
+from .legalize import STANDS_FOR
+from .library import Fault, Library
+from .windows import padded
+
 cadence: Any = torch.ops.cadence
 
-STANDS_FOR = "edgequant_stands_for"  # In a node's `meta`: the name of the simulation's node that has its values.
 
-
-def fuse(graph: fx.Graph) -> list[Finding]:
+def fuse(graph: fx.Graph, library: Library) -> list[Finding]:
     """Rewrite the graph, and return what it runs in float."""
     with needs_extra("executorch", "Target cadence"):
         import executorch.backends.cadence.aot.ops_registrations  # noqa: F401
@@ -35,7 +39,7 @@ def fuse(graph: fx.Graph) -> list[Finding]:
         call = read(node)
         name = call.op.name if call else operator_name(node)
         try:
-            _fuse(node, name, call)
+            _fuse(node, name, call, library)
         except Unsupported as reason:
             in_float.append(Finding(name, module_of(node), str(reason)))
     return in_float
@@ -48,22 +52,23 @@ def convert_with_own_kernels(graph: fx.Graph) -> None:
         if is_quantization(node) and is_constant(node):
             substitute(node, store(node, constant_value(node)))
         elif q := parameters_of(node, quantizes=True):
-            _stand_in(node, insert(node, cadence.quantize_per_tensor.default, node.args[0], *arguments_of(q)))
+            whole = QParams.of(q.scale, q.zero_point, q.dtype)  # HiFi's refuses a narrower range.
+            _stand_in(node, insert(node, cadence.quantize_per_tensor.default, node.args[0], *arguments_of(whole)))
         elif q := parameters_of(node, quantizes=False):
             substitute(node, insert(node, cadence.dequantize_per_tensor.default, node.args[0], *arguments_of(q)))
 
 
-def _fuse(node: fx.Node, name: str, call: Call | None) -> None:
+def _fuse(node: fx.Node, name: str, call: Call | None, library: Library) -> None:
     if FLOAT in node.meta:
         raise Unsupported(node.meta[FLOAT] if isinstance(node.meta[FLOAT], str) else "the graph leaves it in float")
-    if name not in _FUSERS or not (call or name == "layer_norm"):
+    if name not in _FUSERS or not (call or node.target is aten.layer_norm.default):
         raise Unsupported("Cadence has no integer kernel for it")
     cluster = cluster_of(node, call.inputs if call else (node.all_input_nodes[0],))
     if cluster is None:
         raise Unsupported("the graph does not quantize all of its operands and its result")
     if any(q.dtype != "int8" for q in (*cluster.inputs, cluster.output)):
         raise Unsupported("only int8 activations are fused")
-    _stand_in(cluster.quantize, _FUSERS[name](call, cluster))
+    _stand_in(cluster.quantize, _FUSERS[name](call, cluster, library))
 
 
 def _stand_in(quantize: fx.Node, result: fx.Node) -> None:
@@ -75,78 +80,87 @@ def _integers(dequantize: Any) -> fx.Node:
     return dequantize.args[0]
 
 
-def _multiplier(ratio: float) -> tuple[int, int]:
-    """Positive. The kernels negate it, and then divide by 1 << 31, which overflows to a negative number."""
-    return fixed_point(float(np.float32(ratio)))
-
-
-def _weights(call: Call, x: QParams) -> tuple[fx.Node, fx.Node, QParams]:
+def _weights(call: Weighted, x: QParams) -> tuple[fx.Node, fx.Node, QParams]:
     """The stored integers of the weight and of the bias, and the weight's parameters."""
     q = parameters_of(call.weight, quantizes=False)
     if not (call.weight and q and q.dtype == "int8" and all(is_constant(n) for n in (call.weight, call.bias) if n)):
         raise Unsupported("Cadence's weights are stored int8, with one scale for the whole tensor")
-    real = constant_value(call.bias).double().flatten() if call.bias else torch.zeros(shape_of(call.weight)[0])
+    real = constant_value(call.bias).double().flatten() if call.bias else torch.zeros(shape_of(call.node)[call.axis])
     bias = (real / (x.scale * q.scale)).round()
     if bias.abs().max() > integer_range("int32")[1]:
         raise Unsupported("its bias does not fit 32 bits")
     return _integers(call.weight), store(call.node, bias.int()), q
 
 
-def _linear(call: Call, cluster: Cluster) -> fx.Node:
+def _call(node: fx.Node, function: Callable[..., Tensor], *operands: fx.Node, **settings: Any) -> fx.Node:
+    """Plain PyTorch, which legalizing traces."""
+    return insert(node, lambda *tensors: function(*tensors, **settings), *operands)
+
+
+def _linear(call: Weighted, cluster: Cluster, _: Library) -> fx.Node:
     (x,), y = cluster.inputs, cluster.output
     weight, bias, w = _weights(call, x)
-    settings = x.zero_point, w.zero_point, *_multiplier(x.scale * w.scale / y.scale), y.zero_point, None
+    settings = x.zero_point, w.zero_point, *calls.multiplier(x.scale * w.scale / y.scale), y.zero_point, None
     return insert(call.node, cadence.quantized_linear.per_tensor, _integers(call.inputs[0]), weight, bias, *settings)
 
 
-def _conv(call: Call, cluster: Cluster) -> fx.Node:
-    (x,), y, node = cluster.inputs, cluster.output, call.node
-    weight, bias, w = _weights(call, x)
-    attrs, shape = call.attrs, list(shape_of(call.inputs[0]))
-    image, axes = _integers(call.inputs[0]), len(attrs["stride"])
-    if is_unbatched := len(shape) == axes + 1:
-        image, shape = insert(node, aten.unsqueeze.default, image, 0), [1, *shape]
-    padding = [min(sides) for sides in attrs["padding"]]
-    uneven = [(before - both, after - both) for (before, after), both in zip(attrs["padding"], padding, strict=True)]
-    image = _bordered(node, image, shape, [(0, 0), (0, 0), *uneven], x.zero_point)
-    geometry = list(attrs["stride"]), padding, list(attrs["dilation"]), attrs["groups"]
-    scales = x.scale * w.scale, y.scale, y.zero_point, *_multiplier(x.scale * w.scale / y.scale)
-    kernel = cadence.quantized_conv1d_ncl if axes == 1 else cadence.quantized_conv2d_nchw
-    result = insert(node, kernel.per_tensor, image, weight, bias, *geometry, x.zero_point, w.zero_point, *scales)
-    return insert(node, aten.reshape.default, result, list(shape_of(node))) if is_unbatched else result
+def _convolution(cluster: Cluster, library: Library, w: QParams) -> calls.Convolution:
+    (x,), y = cluster.inputs, cluster.output
+    if Fault.CONV_WEIGHT_OFFSET in library.faults and w.zero_point:
+        raise Unsupported("HiFi's convolution takes no zero point for its weight")
+    if Fault.CONV_GAIN in library.faults and x.scale * w.scale >= y.scale * (1 - 1e-6):
+        raise Unsupported("HiFi's convolution needs its result's scale to be above its input's times its weight's")
+    return calls.Convolution(library, x, w, y)
 
 
-def _expanded(node: fx.Node, operand: fx.Node, shape: tuple[int, ...]) -> fx.Node:
-    """The kernels are not relied on to broadcast."""
-    integers = _integers(operand)
+def _conv(call: Weighted, cluster: Cluster, library: Library) -> fx.Node:
+    weight, bias, w = _weights(call, cluster.inputs[0])
+    convolution = _convolution(cluster, library, w)
+    function = convolution.transposed if call.roles.channel_axis else convolution.plain
+    return _call(call.node, function, _integers(call.inputs[0]), weight, bias, **call.attrs)
+
+
+def _avg_pool(call: Call, cluster: Cluster, library: Library) -> fx.Node:
+    """No library registers one, so it is a depthwise convolution of ones."""
+    attrs, shape = call.attrs, shape_of(call.inputs[0])
+    if any(map(any, attrs.get("padding", ()))):
+        raise Unsupported("its windows do not all count the same number of values")
+    kernel = attrs.get("kernel") or [shape[axis] for axis in attrs["axes"]]
+    convolution = _convolution(cluster, library, QParams.of(1 / math.prod(kernel), 0, "int8"))
+    geometry = {"stride": attrs.get("stride", [1] * len(kernel)), "padding": attrs.get("zeros", [(0, 0)] * len(kernel))}
+    pooled = _call(call.node, convolution.of_ones, _integers(call.inputs[0]), kernel=kernel, **geometry)
+    return insert(call.node, aten.reshape.default, pooled, list(shape_of(call.node)))
+
+
+def _matmul(call: Call, cluster: Cluster, library: Library) -> fx.Node:
+    operands = map(_integers, call.inputs)
+    return _call(call.node, calls.matmul, *operands, given=cluster.inputs, y=cluster.output, library=library)
+
+
+def _add(call: Call, cluster: Cluster, library: Library) -> fx.Node:
+    kernel = library.first(cadence.quantized_add.per_tensor, cadence.quantized_add_asym8sxasym8s_asym8s.per_tensor)
+    if kernel is None:
+        raise Unsupported(f"{library.target} has no integer kernel for it")
+    operands = [  # The kernels are not relied on to broadcast.
+        argument
+        for x, q in zip(call.inputs, cluster.inputs, strict=True)
+        for argument in (_expanded(call.node, x), q.scale, q.zero_point)
+    ]
+    return insert(call.node, kernel, *operands, cluster.output.scale, cluster.output.zero_point)
+
+
+def _expanded(node: fx.Node, operand: fx.Node) -> fx.Node:
+    integers, shape = _integers(operand), shape_of(node)
     return integers if shape_of(operand) == shape else insert(node, aten.expand.default, integers, list(shape))
 
 
-def _matmul(call: Call, cluster: Cluster) -> fx.Node:
-    (a, b), y, shape = cluster.inputs, cluster.output, shape_of(call.node)
-    left, right = (_expanded(call.node, x, shape[:-2] + shape_of(x)[-2:]) for x in call.inputs)
-    bias = store(call.node, torch.zeros(shape[-1], dtype=torch.int32))
-    settings = *_multiplier(a.scale * b.scale / y.scale), y.zero_point, False
-    return insert(call.node, cadence.quantized_matmul.default, left, a.zero_point, right, b.zero_point, bias, *settings)
-
-
-def _add(call: Call, cluster: Cluster) -> fx.Node:
-    operands = [
-        argument
-        for x, q in zip(call.inputs, cluster.inputs, strict=True)
-        for argument in (_expanded(call.node, x, shape_of(call.node)), q.scale, q.zero_point)
-    ]
-    y = cluster.output
-    return insert(call.node, cadence.quantized_add.per_tensor, *operands, y.scale, y.zero_point)
-
-
-def _relu(call: Call, cluster: Cluster) -> fx.Node:
+def _relu(call: Call, cluster: Cluster, _: Library) -> fx.Node:
     (x,), y = cluster.inputs, cluster.output
-    settings = x.zero_point, y.zero_point, *_multiplier(x.scale / y.scale)
+    settings = x.zero_point, y.zero_point, *calls.multiplier(x.scale / y.scale)
     return insert(call.node, cadence.quantized_relu.per_tensor, _integers(call.inputs[0]), *settings)
 
 
-def _layer_norm(_: None, cluster: Cluster) -> fx.Node:
+def _layer_norm(_: None, cluster: Cluster, __: Library) -> fx.Node:
     """The kernel works along the last axis alone, and its own weight and bias are float."""
     (q,), y, node = cluster.inputs, cluster.output, cluster.node
     x, shape, weight, bias, eps = arguments(node)[:5]
@@ -167,43 +181,25 @@ def _require_shared(cluster: Cluster) -> None:
         raise Unsupported("its result does not have its operands' scale")
 
 
-def _max_pool(call: Call, cluster: Cluster) -> fx.Node:
+def _max_pool(call: Call, cluster: Cluster, library: Library) -> fx.Node:
     _require_shared(cluster)
-    node, (x, kernel, stride, padding, _, ceil) = call.node, arguments(call.node)
-    axes, image = len(call.attrs["kernel"]), _integers(x)
-    kernel, stride, padding = (list(per_axis(value, axes)) for value in (kernel, stride or kernel, padding))
-    if axes == 1:
-        kernel, stride, padding = [1, *kernel], [1, *stride], [0, *padding]
-    if is_reshaped := axes == 1 or len(shape_of(x)) != 4:
-        image = insert(node, aten.reshape.default, image, [1, -1, *(1, *shape_of(x)[-axes:])[-2:]])
-    result = insert(node, cadence.quantized_max_pool2d_nchw.default, image, kernel, stride, padding, [1, 1], ceil)
-    return insert(node, aten.reshape.default, result, list(shape_of(node))) if is_reshaped else result
+    settings = {"attrs": call.attrs, "pool": partial(calls.pool_planes, library), "shape": shape_of(call.node)}
+    return _call(call.node, max_pool, _integers(call.inputs[0]), **settings)
 
 
-def _clamp(call: Call, cluster: Cluster) -> fx.Node:
+def _clamp(call: Call, cluster: Cluster, _: Library) -> fx.Node:
     _require_shared(cluster)
     bounds = cluster.output.quantize(call.attrs["clamp"]).tolist()
     return insert(call.node, aten.hardtanh.default, _integers(call.inputs[0]), *bounds)
 
 
-def _pad(call: Call, cluster: Cluster) -> fx.Node:
+def _pad(call: Call, cluster: Cluster, _: Library) -> fx.Node:
     _require_shared(cluster)
-    x, shape, widths = _integers(call.inputs[0]), list(shape_of(call.inputs[0])), call.attrs["widths"]
-    return _bordered(call.node, x, shape, widths, int(cluster.output.quantize(call.attrs["value"])))
+    fill = int(cluster.output.quantize(call.attrs["value"]))
+    return _call(call.node, padded, _integers(call.inputs[0]), sides=call.attrs["widths"], fill=fill)
 
 
-def _bordered(node: fx.Node, x: fx.Node, shape: list[int], widths: Any, fill: int) -> fx.Node:
-    """Cadence's kernel libraries have no padding, so stored borders are joined on."""
-    for axis, sides in enumerate(widths):
-        shapes = ([*shape[:axis], width, *shape[axis + 1 :]] for width in sides)
-        before, after = (store(node, torch.full(s, fill, dtype=torch.int8)) if s[axis] else None for s in shapes)
-        if before or after:
-            x = insert(node, aten.cat.default, list(filter(None, (before, x, after))), axis)
-            shape[axis] += sum(sides)
-    return x
-
-
-def _mover(call: Call, cluster: Cluster) -> fx.Node:
+def _mover(call: Call, cluster: Cluster, _: Library) -> fx.Node:
     """ATen's own kernel moves the integers."""
     _require_shared(cluster)
     args = fx.map_arg(arguments(call.node), lambda x: _integers(x) if is_float(x) else x)
@@ -212,9 +208,10 @@ def _mover(call: Call, cluster: Cluster) -> fx.Node:
     return moved
 
 
-_FUSERS: dict[str, Callable[[Any, Cluster], fx.Node]] = {
+_FUSERS: dict[str, Callable[[Any, Cluster, Library], fx.Node]] = {
     "linear": _linear,
-    "conv": _conv,
+    **dict.fromkeys(("conv", "conv_transpose"), _conv),
+    **dict.fromkeys(("avg_pool", "global_pool"), _avg_pool),
     "matmul": _matmul,
     "add": _add,
     "relu": _relu,

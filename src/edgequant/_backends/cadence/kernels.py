@@ -12,7 +12,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from .fusion import STANDS_FOR
+from .legalize import STANDS_FOR
 
 
 class Evaluator(fx.Interpreter):
@@ -35,7 +35,7 @@ class Evaluator(fx.Interpreter):
     def call_function(self, target: Any, args: tuple, kwargs: dict) -> Any:
         if getattr(target, "namespace", None) == "cadence":
             target = _KERNELS[target.overloadpacket.__name__]
-        return (torch.ops.aten.reshape.default if target is torch.ops.aten.view.default else target)(*args, **kwargs)
+        return target(*args, **kwargs)
 
 
 def _round(x: Tensor, factor: float, zero_point: int, dtype: torch.dtype = torch.int8) -> Tensor:
@@ -74,6 +74,7 @@ def _linear(x: Tensor, weight: Tensor, bias: Tensor, x_zero: int, weight_zero: i
 def _conv(x: Tensor, weight: Tensor, bias: Tensor, *settings: Any) -> Tensor:
     """It takes its factor from the two float scales, and ignores the multiplier."""
     *geometry, x_zero, weight_zero, bias_scale, scale, zero_point, _, _ = settings
+    weight_zero, bias_scale = int(weight_zero), float(bias_scale)  # One overload takes them as tensors.
     convolve = F.conv1d if x.ndim == 3 else F.conv2d
     sums = convolve(_centred(x, x_zero), _centred(weight, weight_zero), bias.double(), *geometry)
     return _round(sums.float() * bias_scale, 1 / scale, zero_point)
@@ -100,6 +101,10 @@ def _max_pool(x: Tensor, *geometry: Any) -> Tensor:
     return F.max_pool2d(x.float(), *geometry).to(x.dtype)
 
 
+def _max_pool_channels_last(x: Tensor, *geometry: Any) -> Tensor:
+    return _max_pool(x.movedim(-1, 1), *geometry).movedim(1, -1)
+
+
 def _layer_norm(x: Tensor, x_scale: float, x_zero: int, shape: Sequence[int], *rest: Any) -> Tensor:
     """Along the last axis, whatever `shape` says. Its statistics are exact sums of the integers."""
     weight, bias, eps, scale, zero_point = rest
@@ -116,6 +121,8 @@ _KERNELS: dict[str, Any] = {
     "quantized_conv2d_nchw": _conv,
     "quantized_matmul": _matmul,
     "quantized_add": _add,
+    "quantized_add_asym8sxasym8s_asym8s": _add,
+    "quantized_max_pool2d_nhwc": _max_pool_channels_last,
     "quantized_relu": _relu,
     "quantized_max_pool2d_nchw": _max_pool,
     "quantized_layer_norm": _layer_norm,

@@ -40,6 +40,7 @@ class Program:
     data: bytes
     kernels: tuple[fx.Node, ...]
     operators: dict[str, int]
+    registered: frozenset[str]  # The overloads that a runtime must have to load it, beyond its built-in ones.
 
 
 def module_of(node: fx.Node) -> str:
@@ -58,7 +59,9 @@ def write(module: fx.GraphModule, interface: Interface, partitioner: Any = None)
         nodes = edge.exported_program().graph.nodes
         kernels = tuple(node for node in nodes if isinstance(operator_of(node), OpOverload))
         program = edge.to_executorch()
-        return Program(bytes(program.buffer), kernels, _calls(program.executorch_program))
+        listed = (each for plan in program.executorch_program.execution_plan for each in plan.operators)
+        needed = frozenset(f"{each.name}.{each.overload}" for each in listed if "executorch_prim" not in each.name)
+        return Program(bytes(program.buffer), kernels, _calls(program.executorch_program), needed)
 
 
 def _to_edge(exir: Any, exported: Any, methods: Any, partitioner: Any) -> Any:
