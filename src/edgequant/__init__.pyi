@@ -9,7 +9,16 @@ from ._backends.executorch.io_passes import (
 )
 from ._build.build import Build as Build
 from ._build.pixels import Pixels as Pixels
+from ._compat.helpers import (
+    calibrate_and_quantize as calibrate_and_quantize,
+    get_symmetric_a8w4_quantization_config as get_symmetric_a8w4_quantization_config,
+    get_uint8_io_quantization_config as get_uint8_io_quantization_config,
+    prepare as prepare,
+    quantize_input as quantize_input,
+    quantize_output as quantize_output,
+)
 from ._compat.io_parameters import (
+    extract_all_output_dequant_params as extract_all_output_dequant_params,
     extract_input_quant_params_from_graph as extract_input_quant_params_from_graph,
     extract_input_shapes_from_graph as extract_input_shapes_from_graph,
     extract_output_dequant_params as extract_output_dequant_params,
@@ -21,7 +30,9 @@ from ._compat.io_wrappers import (
     QuantizedOutputWrapper as QuantizedOutputWrapper,
 )
 from ._compat.quantizers import (
+    CadenceDefaultQuantizer as CadenceDefaultQuantizer,
     CadenceQuantizer as CadenceQuantizer,
+    EthosUQuantizer as EthosUQuantizer,
     NeutronQuantizer as NeutronQuantizer,
     TOSAQuantizer as TOSAQuantizer,
     XNNPACKQuantizer as XNNPACKQuantizer,
@@ -33,10 +44,11 @@ from ._quantize.pt2e.configs import (
     get_symmetric_a16w8_quantization_config as get_symmetric_a16w8_quantization_config,
     get_symmetric_quantization_config as get_symmetric_quantization_config,
 )
-from ._quantize.pt2e.workflow import convert as convert, prepare as prepare, trace as trace
+from ._quantize.pt2e.workflow import convert as convert, trace as trace
 from ._report.evaluation import Evaluation as Evaluation
 from ._targets.tosa_spec import TosaSpecification as TosaSpecification
 from .qdq import (
+    IS_IMPLICIT_Q_DQ_TAG as IS_IMPLICIT_Q_DQ_TAG,
     extract_qdq_affine_op_args_for_decomposed_ops as extract_qdq_affine_op_args_for_decomposed_ops,
     is_affine_qdq as is_affine_qdq,
     is_dequant as is_dequant,
@@ -48,6 +60,7 @@ from .qdq import (
     is_qparam as is_qparam,
     is_quant as is_quant,
     is_tagged_as_implicit_q_dq as is_tagged_as_implicit_q_dq,
+    is_tensor_subnormal as is_tensor_subnormal,
     tag_as_implicit_q_dq as tag_as_implicit_q_dq,
     validate_quant_scales as validate_quant_scales,
     validate_quant_zeropoints as validate_quant_zeropoints,

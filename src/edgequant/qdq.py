@@ -9,6 +9,7 @@ from edgequant._quantize.qdq.parser import chooses_qparams, parse
 from edgequant._quantize.qdq.validation import validate_quant_scales, validate_quant_zeropoints
 
 __all__ = [
+    "IS_IMPLICIT_Q_DQ_TAG",
     "extract_qdq_affine_op_args_for_decomposed_ops",
     "is_affine_qdq",
     "is_dequant",
@@ -20,12 +21,13 @@ __all__ = [
     "is_qparam",
     "is_quant",
     "is_tagged_as_implicit_q_dq",
+    "is_tensor_subnormal",
     "tag_as_implicit_q_dq",
     "validate_quant_scales",
     "validate_quant_zeropoints",
 ]
 
-_IMPLICIT = "IS_IMPLICIT_Q_DQ_TAG"  # The key that ExecuTorch's XNNPACK backend reads.
+IS_IMPLICIT_Q_DQ_TAG = "IS_IMPLICIT_Q_DQ_TAG"  # The key that ExecuTorch's XNNPACK backend reads.
 
 
 def is_quant(node: fx.Node) -> bool:
@@ -91,11 +93,16 @@ def extract_qdq_affine_op_args_for_decomposed_ops(node: fx.Node) -> list[Any] | 
     return [qdq.input, qdq.scale, qdq.zero_point, qdq.qmin, qdq.qmax, qdq.dtype, *group_size, last]
 
 
+def is_tensor_subnormal(tensor: torch.Tensor) -> torch.Tensor:
+    """Which scales are too small to use: zero, or positive and below the least normal number of their type."""
+    return (tensor >= 0) & (tensor < torch.finfo(tensor.dtype).smallest_normal)
+
+
 def tag_as_implicit_q_dq(node: fx.Node) -> None:
     """Mark a node as only describing its neighbour's integers, so that a backend emits no conversion for it."""
-    node.meta[_IMPLICIT] = True
+    node.meta[IS_IMPLICIT_Q_DQ_TAG] = True
 
 
 def is_tagged_as_implicit_q_dq(node: fx.Node) -> bool:
     """Whether `tag_as_implicit_q_dq` marked the node."""
-    return bool(node.meta.get(_IMPLICIT, False))
+    return bool(node.meta.get(IS_IMPLICIT_Q_DQ_TAG, False))

@@ -15,6 +15,7 @@ from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, Qu
 
 import edgequant as eq
 from edgequant._capture import capture
+from edgequant._quantize.pt2e.dialect import Dialect
 from edgequant._quantize.qdq import parse
 from edgequant._targets import load_target
 from edgequant._transform import canonicalize
@@ -52,6 +53,7 @@ def branching():
 @pytest.mark.parametrize("name", QUANTIZERS)
 def test_the_stock_route_and_compile_give_one_structure(name):
     model, x, quantizer = branching(), torch.randn(4, 4, 6, 5), QUANTIZERS[name]()
+    quantizer.dialect = Dialect()  # Without the forms that only a partitioner needs.
     converted = stock(model, (x,), quantizer)
     assert structure(converted) == structure(as_compiled(model, (x,), quantizer.target))
     assert decibels(model, converted, x) > 30
@@ -138,6 +140,13 @@ def test_a_layer_and_its_activation_are_one_cluster(name, activation, in_place, 
     first, second = operators(converted)
     assert first.target is target and list(first.users) == [second] and rounding(second)
     assert steps_apart(eq.lower(converted, (x,), "neutron"), converted, x) <= ACTIVATIONS[activation][2]
+
+
+def test_a_fused_function_is_within_one_step_where_its_input_is_small():
+    x = torch.rand(64, 8)
+    for activation in (nn.Tanh(), nn.Sigmoid()):
+        converted = stock(nn.Sequential(nn.Linear(8, 8), activation), (x,), eq.NeutronQuantizer())
+        assert steps_apart(eq.lower(converted, (x,), "neutron"), converted, x) <= 1
 
 
 def test_the_order_of_a_targets_rules_changes_nothing(monkeypatch):

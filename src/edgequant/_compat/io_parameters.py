@@ -1,6 +1,7 @@
 """The parameters at the edges of an FX graph: the first Q after an input, or the last DQ before an output."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import fx
@@ -37,12 +38,9 @@ def extract_quant_params_through_permute(module: fx.GraphModule) -> dict[int, Qu
 
 def extract_output_dequant_params(module: fx.GraphModule, output_index: int = 0) -> QuantArgs:
     """The (scale, zero point, min, max, dtype) that an output was dequantized with, before any data movers."""
-    outputs = pytree.tree_leaves(_graph_of(module).output_node().args[0])
+    outputs = _outputs_of(module)
     check_index(output_index, len(outputs), "output")
-    output = outputs[output_index]
-    ends = _ends(output, downstream=False) if isinstance(output, fx.Node) else [output]
-    found = {_quant_args(end, quantizes=False) for end in ends}
-    args = None if None in found else _agreed(found, f"Output {output_index}")
+    args, ends = _before(outputs[output_index], output_index)
     if args is None:
         raise InvalidValue(
             f"Could not find dequantize_per_tensor with fixed parameters behind output {output_index}, which comes "
@@ -54,6 +52,22 @@ def extract_output_dequant_params(module: fx.GraphModule, output_index: int = 0)
 def extract_output_dequant_params_through_permute(module: fx.GraphModule, output_index: int = 0) -> QuantArgs:
     """`extract_output_dequant_params`, under the name that ExecuTorch uses for channels-last models."""
     return extract_output_dequant_params(module, output_index)
+
+
+def extract_all_output_dequant_params(module: fx.GraphModule) -> list[QuantArgs | None]:
+    """The parameters of each output, or None for one that is not dequantized: what QuantizedOutputWrapper takes."""
+    return [_before(output, index)[0] for index, output in enumerate(_outputs_of(module))]
+
+
+def _outputs_of(module: fx.GraphModule) -> list[Any]:
+    return pytree.tree_leaves(_graph_of(module).output_node().args[0])
+
+
+def _before(output: Any, index: int) -> tuple[QuantArgs | None, list[Any]]:
+    """An output's parameters, and the nodes that it comes from."""
+    ends = _ends(output, downstream=False) if isinstance(output, fx.Node) else [output]
+    found = {_quant_args(end, quantizes=False) for end in ends}
+    return None if None in found else _agreed(found, f"Output {index}"), ends
 
 
 def inputs_of(module: fx.GraphModule) -> list[fx.Node]:

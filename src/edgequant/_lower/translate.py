@@ -9,6 +9,7 @@ import torch
 from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
+from edgequant._capture.marks import PEAK
 from edgequant._errors import Error
 from edgequant._ir import Builder, Graph, Origin, Port, Probe, Tensor, kind_of
 from edgequant._numerics import QParams, qparams_for_range
@@ -29,8 +30,9 @@ from edgequant._quantize.qdq import QDQ, parse
 from .operators import emit
 from .weights import weight_and_bias
 
-# At 8 bits, the range that is left for the input of a fused sigmoid or tanh keeps its result within two steps.
-_FUSED_SHARE_OF_FLAT = 0.57
+# At 8 bits, the range that is left for the input of a fused sigmoid or tanh keeps its result within two steps,
+# or within one if the input was seen to need only the narrower share.
+_FUSED_SHARES_OF_FLAT = (0.35, 0.57)
 
 
 def translate(module: fx.GraphModule, input_names: Sequence[str], output_names: Sequence[str], io: str) -> Graph:
@@ -83,7 +85,9 @@ def _rounding(node: fx.Node) -> tuple[QParams, fx.Node | None] | None:
     if call.op.monotone or call.op.clamps:
         return q, None
     if call.op.flat_beyond and np.isfinite(call.op.flat_beyond).all():
-        edge = call.op.flat_beyond[1] * (_FUSED_SHARE_OF_FLAT if q.dtype == "int8" else 1)
+        edge = call.op.flat_beyond[1]
+        if q.dtype == "int8":
+            edge *= float(np.clip(call.node.meta.get(PEAK, np.inf) / edge, *_FUSED_SHARES_OF_FLAT))
         return qparams_for_range(-edge, edge, q.dtype, q.qmin, q.qmax, symmetric=True), None
     return None
 

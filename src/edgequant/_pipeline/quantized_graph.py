@@ -10,6 +10,7 @@ from torch.export import ExportedProgram
 
 from edgequant._capture import Captured, capture, flat_copy, require_supported, run_stacked
 from edgequant._capture.batch_size import free_batch
+from edgequant._capture.marks import PEAK
 from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error
 from edgequant._ops import dtype_of, read, shape_of
@@ -34,7 +35,7 @@ def quantized_graph(quantized: nn.Module | ExportedProgram, example: Any, target
         require_supported(graph)
     for precision in precisions_in(graph):
         target.require(precision)
-    outputs = run_stacked(captured.module, [tensor[None] for tensor in inputs])
+    outputs = run_stacked(captured.module, [tensor[None] for tensor in inputs], _raise_peaks)
     return captured, Run(tuple(tensor.numpy() for tensor in inputs), tuple(tensor[0].numpy() for tensor in outputs))
 
 
@@ -92,3 +93,10 @@ def precisions_in(graph: fx.Graph) -> set[Precision]:
             bits = 16 if x.dtype == torch.int16 else 8
             found.add(Precision(bits, weight.qmax.bit_length() + 1, dynamic=x.dynamic))
     return found
+
+
+def _raise_peaks(node: fx.Node, values: torch.Tensor) -> None:
+    """The file is checked on the example, which may go beyond all that calibration saw."""
+    for user in node.users:
+        if PEAK in user.meta:
+            user.meta[PEAK] = max(user.meta[PEAK], float(values.abs().max()))

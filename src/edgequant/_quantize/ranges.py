@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import fx
 
+from edgequant._capture.marks import SCORES
 from edgequant._errors import Error
 from edgequant._ops import shape_of, source_line
 
@@ -28,6 +29,13 @@ def place_of(step: Step) -> str:
     return f"{step.operator} in {step.module or 'forward'} ({source_line(step.node)})"
 
 
+def _softmax_of(step: Step | None) -> tuple[int, int] | None:
+    if not (step and step.precision and step.call and (step.op.weighs or SCORES in step.node.meta)):
+        return None
+    axis = step.call.attrs["axis"] if step.op.weighs else step.node.meta[SCORES]
+    return axis - len(shape_of(step.node)), step.precision.activation_bits
+
+
 @dataclass(frozen=True)
 class RangeRule:
     """What the readers of one tensor tell apart. It holds no node, so that a prepared module can be copied."""
@@ -43,9 +51,8 @@ class RangeRule:
     def of(cls, node: fx.Node, plan: Plan, fills: Mapping[fx.Node, Fill]) -> "RangeRule":
         step, group = plan.steps.get(node), plan.results.get(node)
         reader = plan.steps.get(next(iter(node.users), node))
-        softmax = None
-        if len(node.users) == 1 and reader and reader.precision and reader.call and reader.op.weighs:
-            softmax = reader.call.attrs["axis"] - len(shape_of(node)), reader.precision.activation_bits
+        asked = {_softmax_of(plan.steps.get(user)) for user in node.users}
+        softmax = asked.pop() if len(asked) == 1 else None
         levels = group.grid.qmax - group.grid.qmin if group and step and (step.op.masks or step.op.pads) else None
         role = "result" if step else "input" if node.op == "placeholder" else "constant"
         place = place_of(near) if (near := step or reader) else node.name

@@ -25,8 +25,8 @@ _INTEGER = {
     *("max_pool", "global_pool", "concat", "reshape", "dropout", "transpose", "slice"),
 }
 # XNNPACK refuses or miscomputes a ratio of scales outside these powers of two.
-_RATIOS = {"weighted": (-32, 8), "add": (-10, 8), "sub": (-10, 8), "mul": (-16, 8), "global_pool": (-8, 8)}
 _WINDOWED = ("conv", "conv_transpose", "max_pool")
+RATIOS = {"weighted": (-32, 8), "add": (-10, 8), "sub": (-10, 8), "mul": (-16, 8), "global_pool": (-8, 8)}
 _PADDED = "edgequant_padded"  # On a convolution: the padding that it is to read directly.
 
 
@@ -113,7 +113,7 @@ def _objection(call: Call | None, cluster: Cluster | None) -> str | None:
         if weight.granularity == "channel" and call.roles.channel_axis and call.groups > 1:
             return "XNNPACK has no scale for each channel of a grouped transposed convolution"
         ratios = [ratios[0] * float(end) for end in scales.aminmax()]
-    low, high = _RATIOS.get("weighted" if call.weight else call.op.name, (-math.inf, math.inf))
+    low, high = RATIOS.get("weighted" if call.weight else call.op.name, (-math.inf, math.inf))
     if outside := [ratio for ratio in ratios if not 2.0**low <= ratio < 2.0**high]:
         return f"the ratio of its scales, {outside[0]:.3g}, is outside XNNPACK's 2^{low} to 2^{high}"
     return None

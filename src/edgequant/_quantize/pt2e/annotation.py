@@ -20,14 +20,15 @@ from edgequant._errors import Error
 from edgequant._numerics import integer_range
 from edgequant._ops import Weighted, read, shape_of
 from edgequant._quantize.fills import harmless_fills
-from edgequant._quantize.plan import Configured, Edge, Group, Plan, Step
+from edgequant._quantize.plan import Configured, Edge, Group, Layer, Plan, Step
 from edgequant._quantize.ranges import RangeRule, place_of
 from edgequant._quantize.selection import Selection
 from edgequant._transform.modes import is_dropout
 
 from . import norms
 from .configs import fake_quantizing, least_scale, on_axis, weight_spec
-from .observers import PER_CHANNEL, RangeObserver, Tap, observer_in
+from .dialect import Dialect, tag
+from .observers import PER_CHANNEL, Peak, RangeObserver, Tap, observer_in
 from .view import View
 
 Slot = fx.Node | Edge  # What torchao observes: a node's result, or what one consumer reads of it.
@@ -36,8 +37,8 @@ Slot = fx.Node | Edge  # What torchao observes: a node's result, or what one con
 class Annotator:
     """The plan is of the view's nodes, and slots are of the module's."""
 
-    def __init__(self, view: View, plan: Plan, selection: Selection, training: bool) -> None:
-        self.view, self.plan, self.selection, self.training = view, plan, selection, training
+    def __init__(self, view: View, plan: Plan, selection: Selection, dialect: Dialect, training: bool) -> None:
+        self.view, self.plan, self.selection, self.dialect, self.training = view, plan, selection, dialect, training
         self.slots: dict[Group, dict[Slot, fx.Node]] = defaultdict(dict)  # Each slot, with whose value it holds.
         self.weights: dict[Edge, Step] = {}
 
@@ -80,10 +81,22 @@ class Annotator:
                 if isinstance(spec, DerivedQuantizationSpec):
                     observers[operand, layer].obs_or_fqs = [observers[source] for source in spec.derived_from]
 
+    def watch_fused_functions(self, module: fx.GraphModule) -> None:
+        for step in self.plan:
+            if step.fused_into and (call := self.plan.steps[step.fused_into].call) and call.op.flat_beyond:
+                function = self.view.source[call.node]
+                module.add_submodule(name := f"edgequant_peak_{function.name}", Peak())
+                with module.graph.inserting_before(function):
+                    function.update_arg(0, module.graph.call_module(name, function.args[:1]))
+
     def _mark(self, step: Step) -> None:
         node = self.view.source[step.node]
+        if Q_ANNOTATION_KEY in node.meta:  # By a quantizer of the user's.
+            return
         if step.precision is None:
             node.meta[FLOAT] = True
+        else:
+            tag(node, self.dialect.tags)
         # torchao refuses an annotated node that has tensors or lists among its keywords.
         if not any(isinstance(value, fx.Node | list | tuple) for value in node.kwargs.values()):
             _annotation(node)
@@ -132,7 +145,7 @@ class Annotator:
         chosen = [precision for node in near if (precision := self.selection.choose(node)[0])]
         return max(chosen, key=lambda precision: precision.activation_bits, default=self.selection.default)
 
-    def _annotate_weights(self, step: Step) -> None:
+    def _annotate_weights(self, step: Layer) -> None:
         assert step.call and isinstance(step.precision, Configured)
         node, config = self.view.source[step.node], step.precision.config
         if config.weight is None:
@@ -143,7 +156,7 @@ class Annotator:
         spec = replace(
             config.weight, quant_min=step.precision.weight_limits[0], quant_max=step.precision.weight_limits[1]
         )
-        if spec.qscheme in PER_CHANNEL and not step.per_channel:
+        if spec.qscheme in PER_CHANNEL and not self.dialect.has_channel_scales(step):
             spec = weight_spec(False, *step.precision.weight_limits, least_scale(spec))
         spec = on_axis(fake_quantizing(spec) if self.training else spec, roles.channel_axis)
         call, norm = read(node), self.view.result(step.node)
@@ -156,9 +169,11 @@ class Annotator:
         if step.precision.dynamic:
             if not step.op.table:
                 _set((call.inputs[0], node), config.input_activation)
-        elif call.bias and callable(config.bias) and norm is node and not is_dropout(call.inputs[0]):
+        elif not call.bias or self.dialect.float_bias or getattr(config.bias, "dtype", None) == torch.float32:
+            return
+        elif callable(config.bias) and norm is node and not is_dropout(call.inputs[0]):
             _set((call.bias, node), config.bias(node))
-        elif call.bias and getattr(config.bias, "dtype", None) != torch.float32:
+        else:
             slots = self.slots[self.plan.edges[step.call.inputs[0], step.node]]
             source = next(slot for slot, value in slots.items() if value is step.call.inputs[0])
             _set((call.bias, node), _bias_spec([source, edge], shape_of(call.bias), spec.qscheme in PER_CHANNEL))

@@ -1,13 +1,19 @@
 """Quantization configs: making ours, and reading anyone's as a precision."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
 
 import torch
-from torchao.quantization.pt2e import FakeQuantize, FakeQuantizeBase, MovingAverageMinMaxObserver, PlaceholderObserver
+from torchao.quantization.pt2e import (
+    FakeQuantize,
+    FakeQuantizeBase,
+    MovingAverageMinMaxObserver,
+    PlaceholderObserver,
+    quantizer,
+)
 from torchao.quantization.pt2e.observer import PartialWrapper
-from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, QuantizationConfig, QuantizationSpec
+from torchao.quantization.pt2e.quantizer import FixedQParamsQuantizationSpec, QuantizationSpec
 
 from edgequant._errors import Error
 from edgequant._numerics.qparams import SMALLEST_SCALE
@@ -16,6 +22,30 @@ from edgequant._quantize.plan import Configured
 from .observers import PER_CHANNEL, SYMMETRIC, PerChannelPeakObserver, RangeObserver
 
 _AVERAGING = 0.05  # Ranges follow about the last twenty batches, so that they keep up with a short fine-tuning.
+
+
+@dataclass(frozen=True)
+class QuantizationConfig(quantizer.QuantizationConfig):
+    """torchao's, with the label and the getters of Arm's."""
+
+    label: str | None = field(default=None, compare=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(label := self.is_qat, str):  # Arm's fifth field.
+            object.__setattr__(self, "label", label)
+            object.__setattr__(self, "is_qat", False)
+
+    def get_input_act_qspec(self, node: Any = None, input_node: Any = None) -> Any:
+        return self.input_activation
+
+    def get_output_act_qspec(self, node: Any = None) -> Any:
+        return self.output_activation
+
+    def get_weight_qspec(self, node: Any = None) -> Any:
+        return self.weight
+
+    def get_bias_qspec(self, node: Any = None) -> Any:
+        return self.bias
 
 
 @cache
@@ -115,7 +145,7 @@ def precision_of(config: Any) -> Configured | None:
     """What a config asks for, or an Error if any of it cannot be done. None stays None: float."""
     if config is None:
         return None
-    if not all(hasattr(config, field) for field in ("input_activation", "output_activation", "weight", "bias")):
+    if not all(hasattr(config, name) for name in ("input_activation", "output_activation", "weight", "bias")):
         raise Error(f"{config!r:.80} is not a QuantizationConfig. Use get_symmetric_quantization_config(), or None.")
     spec, weight = config.input_activation, config.weight
     _check_activations(spec, config.output_activation)

@@ -1,20 +1,17 @@
 """The last steps before observers become Q/DQ nodes. They run inside torchao's own convert_pt2e."""
 
+import math
 import warnings
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import fx
-from torchao.quantization.pt2e import FakeQuantizeBase, ObserverBase
+from torchao.quantization.pt2e import ObserverBase
 from torchao.quantization.pt2e.quantizer.quantizer import Q_ANNOTATION_KEY
 
-from edgequant._capture import constant_value
-from edgequant._numerics import QParams
-from edgequant._quantize.groups import grouped
-from edgequant._quantize.parameters import activation_parameters, least_weight_scales
-from edgequant._quantize.plan import Group, Plan
+from edgequant._capture.edits import substitute
+from edgequant._capture.marks import PEAK
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.selection import Selection
 from edgequant._targets import load_target
@@ -24,10 +21,10 @@ from edgequant._transform.folds import has_statistics
 from edgequant._transform.modes import to_inference
 
 from . import norms
-from .observers import Tap, observer_in
+from .dialect import Dialect
+from .observers import Peak, Tap
+from .settlement import settle
 from .view import View
-
-_decomposed = torch.ops.quantized_decomposed
 
 
 class Finisher(ObserverBase):
@@ -35,9 +32,9 @@ class Finisher(ObserverBase):
 
     _is_impure = True  # Or torch.fx would remove it as dead code.
 
-    def __init__(self, target: str, selection: Selection) -> None:
+    def __init__(self, target: str, selection: Selection, dialect: Dialect) -> None:
         super().__init__(torch.float32)
-        self.target, self.selection = target, selection
+        self.target, self.selection, self.dialect = target, selection, dialect
         self.register_buffer("nothing", torch.zeros(()), persistent=False)  # An observer must have an operand.
 
     def attach(self, module: fx.GraphModule) -> None:
@@ -57,7 +54,10 @@ class Finisher(ObserverBase):
         graph = module.graph
         graph.erase_node(own_node)
         for node in list(graph.nodes):
-            if node.op == "call_module" and node.args:
+            if node.op == "call_module" and isinstance(peak := module.get_submodule(node.target), Peak):
+                next(iter(node.users)).meta[PEAK] = float(peak.value) or math.inf
+                substitute(node, node.args[0])
+            elif node.op == "call_module" and node.args:
                 node.meta["val"] = node.all_input_nodes[0].meta["val"]
             elif node.op == "call_module":  # Those for training alone.
                 allow_removal(module.get_submodule(node.target))
@@ -67,8 +67,9 @@ class Finisher(ObserverBase):
         canonicalize(module, keep=lambda _: True)  # What was computed from parameters is now constant.
         one_node_a_tensor(graph)
         view = View.of(module)
-        seen = {view.seen[node]: tap.seen for node, tap in _taps(graph.nodes).items() if tap.seen}
-        _settle(view, grouped(make_plan(view.graph, load_target(self.target), self.selection), view.graph, seen))
+        settle(
+            view, make_plan(view.graph, self.dialect.adapted(load_target(self.target)), self.selection), self.dialect
+        )
         _forget_dynamic_specs(graph)
 
 
@@ -87,70 +88,6 @@ def one_node_a_tensor(graph: fx.Graph) -> None:
         if first.setdefault(node.target, node) is not node:
             node.replace_all_uses_with(first[node.target])
             graph.erase_node(node)
-
-
-def _taps(nodes: Iterable[Any]) -> dict[fx.Node, Tap]:
-    called = {node: node.graph.owning_module.get_submodule(node.target) for node in nodes if node.op == "call_module"}
-    return {node: tap for node, tap in called.items() if isinstance(tap, Tap)}
-
-
-def _settle(view: View, plan: Plan) -> None:
-    """Give the taps the parameters that eq.compile would: shared ranges are split, and too fine scales are raised."""
-    taps: dict[Group, list[Tap]] = {group: [] for group in plan.groups}
-    homes = {tap: group for node, group in plan.results.items() for tap in _taps(view.source[node].users).values()}
-    for tap, group in homes.items():
-        taps[group].append(tap)
-    for edge, group in plan.edges.items():
-        for tap in _taps(view.operands(*edge)).values():
-            taps[group].append(tap)
-            homes.setdefault(tap, group)
-    observed = {group: _parameters(group, found) for group, found in taps.items()}
-    chosen = activation_parameters(plan, lambda group: observed[group].real_range)
-    for group, q in chosen.items():
-        if q.scale < 1.01 * observed[group].scale or not taps[group] or taps[group][0].is_fixed:
-            chosen[group] = observed[group]
-    for tap, group in homes.items():
-        tap.settled = torch.tensor([chosen[group].scale]), torch.tensor([chosen[group].zero_point])
-    for edge, group in plan.edges.items():
-        for operand, tap in _taps(view.operands(*edge)).items():
-            if homes[tap] is not group:
-                _requantize(operand, view.source[edge[1]], chosen[group])
-    for step in plan.weighted():
-        assert step.call and step.call.weight
-        weight, bias = constant_value(step.call.weight), constant_value(step.call.bias) if step.call.bias else None
-        for tap in _taps(view.operands(step.call.weight, step.node)).values():
-            _observe_afresh(tap, weight)
-            scales, zeros = tap.calculate_qparams()
-            least = least_weight_scales(step, plan, chosen, bias).to(scales.device)
-            tap.settled = scales.maximum(least if len(scales.flatten()) > 1 else least.max()), zeros
-
-
-def _parameters(group: Group, taps: list[Tap]) -> QParams:
-    if not taps:  # An input that nothing reads.
-        return group.grid.covering(0, 0)
-    tap = taps[0]
-    members = [each.member for each in taps if each.observer is tap.observer and each.seen]
-    scale, zero_point = tap.observer.calculate_qparams(members) if tap.seen else tap.calculate_qparams()
-    return QParams(float(scale), int(zero_point), group.grid.dtype, tap.quant_min, tap.quant_max)
-
-
-def _requantize(operand: fx.Node, reader: fx.Node, q: QParams) -> None:
-    value, settings = operand, (q.scale, q.zero_point, q.qmin, q.qmax, getattr(torch, q.dtype))
-    with reader.graph.inserting_before(reader):
-        for op in (_decomposed.quantize_per_tensor.default, _decomposed.dequantize_per_tensor.default):
-            value = reader.graph.call_function(op, (value, *settings))
-    reader.replace_input_with(operand, value)
-
-
-def _observe_afresh(tap: Tap, weight: torch.Tensor) -> None:
-    """The last step of training changed the weight after it was observed."""
-    observer = observer_in(tap.observer)
-    if isinstance(tap.observer, FakeQuantizeBase) and hasattr(tap.observer, "toggle_qparam_learning"):
-        return  # Its scales were learnt, not observed.
-    if hasattr(observer, "min_val") and not hasattr(observer, "histogram"):
-        observer.reset_min_max_vals()
-    tap.rule(weight)
-    observer(weight)
 
 
 def _forget_dynamic_specs(graph: fx.Graph) -> None:

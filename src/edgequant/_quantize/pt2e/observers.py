@@ -77,6 +77,21 @@ class PerChannelPeakObserver(_Observer):
         return scales, torch.zeros_like(scales, dtype=torch.int32)
 
 
+class Peak(nn.Module):
+    """Watches what a layer hands to a fused sigmoid or tanh. The graph does not round that, but a file must."""
+
+    value: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("value", torch.zeros(()), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.numel():
+            self.value.copy_(self.value.maximum(x.detach().abs().max()))
+        return x
+
+
 def is_prepared(module: nn.Module) -> bool:
     return any(isinstance(part, ObserverBase | FakeQuantizeBase) for part in module.modules())
 

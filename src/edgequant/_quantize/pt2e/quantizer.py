@@ -1,11 +1,10 @@
 """One torchao Quantizer, for any target."""
 
-from dataclasses import replace
-from typing import Any, Self
+from typing import Any
 
-from torch import fx, nn
+from torch import fx
 from torch.export import ExportedProgram
-from torchao.quantization.pt2e.quantizer import QuantizationConfig, Quantizer
+from torchao.quantization.pt2e.quantizer import Quantizer
 
 from edgequant._capture import flat_copy
 from edgequant._capture.batch_size import free_batch
@@ -14,9 +13,9 @@ from edgequant._capture.mutation import remove_mutation
 from edgequant._errors import Error
 from edgequant._ops import arguments, source_line
 from edgequant._quantize.float_operators import keep_for
-from edgequant._quantize.plan import Configured, Plan
+from edgequant._quantize.plan import Plan
 from edgequant._quantize.planner import make_plan
-from edgequant._quantize.selection import Selection, modules_of
+from edgequant._quantize.selection import modules_of
 from edgequant._targets import Target, load_target
 from edgequant._transform import canonicalize
 from edgequant._transform.folds import has_statistics, layer_before
@@ -24,49 +23,21 @@ from edgequant._transform.modes import give_norms_a_layer, plain_norms, to_infer
 
 from . import norms
 from .annotation import Annotator
-from .configs import fake_quantizes, get_symmetric_quantization_config, precision_of
+from .dialect import Dialect
 from .distributed import ShareBuffers
 from .last_steps import Finisher, one_node_a_tensor
+from .node_rules import mark
 from .observers import is_prepared
+from .settings import Settings
 from .view import View
 
 KEEP = "edgequant_keep"  # On a node: the user asked that it not be decomposed.
 _TRAINING = "edgequant_training"  # On a module that has been made canonical: whether that was for training.
 
 
-class PlanQuantizer(Quantizer):
-    """Each setter takes a config, or None for float. The most specific wins, whatever the order of the calls."""
-
-    def __init__(self, target: str, is_qat: bool = False, *, quantizes_the_rest: bool = True) -> None:
-        super().__init__()
-        load_target(target)
-        self.target_name, self.is_qat = target, is_qat  # By name, as a Target cannot be copied.
-        self._runs = target  # Whose precisions a config may ask for.
-        self._selection = Selection(precision_of(get_symmetric_quantization_config(is_qat=is_qat)))
-        self._quantizes_the_rest = quantizes_the_rest
-        self._annotator: Annotator | None = None
-
-    def set_global(self, quantization_config: QuantizationConfig | None) -> Self:
-        self._selection.default, self._quantizes_the_rest = self._read(quantization_config), True
-        return self
-
-    def set_module_type(self, module_type: type[nn.Module], quantization_config: QuantizationConfig | None) -> Self:
-        """For every module of the class or a subclass, and all that is inside it."""
-        self._selection.override(module_type, self._read(quantization_config))
-        return self
-
-    def set_module_name(self, module_name: str, quantization_config: QuantizationConfig | None) -> Self:
-        """For the module with this name or glob, and all that is inside it."""
-        self._selection.override(module_name, self._read(quantization_config))
-        return self
-
-    def set_io(self, quantization_config: QuantizationConfig | None) -> Self:
-        """For the model's inputs and outputs, which otherwise follow the operators next to them."""
-        precision = self._read(quantization_config)
-        if precision and precision.dynamic:
-            raise Error("Inputs and outputs cannot be quantized dynamically. Give set_io a static config, or None.")
-        self._selection.io = precision
-        return self
+class PlanQuantizer(Settings, Quantizer):
+    dialect = Dialect()
+    _annotator: Annotator | None = None
 
     def plan(self, model: fx.GraphModule | ExportedProgram) -> Plan:
         """Each operator's precision and the reason for it. The model, which is not yet prepared, is left as it is."""
@@ -76,29 +47,13 @@ class PlanQuantizer(Quantizer):
 
     @property
     def target(self) -> Target:
-        return load_target(self.target_name)
-
-    @property
-    def selection(self) -> Selection:
-        """A copy, so that a later call of a setter does not reach a model that is already prepared."""
-        chosen = replace(self._selection, overrides=dict(self._selection.overrides))
-        others = replace(chosen, default=None)
-        return others if others.precisions() and not self._quantizes_the_rest else chosen
-
-    @property
-    def trains(self) -> bool:
-        configs = [p.config for p in self.selection.precisions() if isinstance(p, Configured)]
-        return self.is_qat or any(getattr(c, "is_qat", False) or fake_quantizes(c.input_activation) for c in configs)
-
-    def _read(self, config: QuantizationConfig | None) -> Configured | None:
-        if precision := precision_of(config):
-            load_target(self._runs).require(precision)
-        return precision
+        return self.dialect.adapted(load_target(self.target_name))
 
     def make_canonical(self, module: fx.GraphModule, *, training: bool) -> None:
         graph, selection = module.graph, self.selection
         selection.require_matches(graph)
         modules = modules_of(graph)
+        mark(module, self._rules())
         plain_norms(graph)
         if writes := remove_mutation(graph):
             raise Error(
@@ -120,6 +75,13 @@ class PlanQuantizer(Quantizer):
         else:
             to_inference(graph)  # Attention and recurrent layers have dropout inside them.
         selection.require_matches(graph, modules)
+
+        def is_static(node: fx.Node) -> bool:
+            precision = selection.choose(node)[0]
+            return bool(precision and not precision.dynamic) and KEEP not in node.meta
+
+        if self.dialect.respell(graph, is_static):
+            canonicalize(module, training=training, keep=keep)
         free_batch(module)
         one_node_a_tensor(graph)
         tidy(module)
@@ -132,10 +94,11 @@ class PlanQuantizer(Quantizer):
 
     def annotate(self, model: fx.GraphModule) -> fx.GraphModule:
         self.transform_for_annotation(model)
+        self._let_others_annotate(model)
         view, selection = View.of(model), self.selection
         trained_norms = [node for node in model.graph.nodes if has_statistics(node)]
         plan = make_plan(view.graph, self.target, selection)
-        self._annotator = Annotator(view, plan, selection, model.meta[_TRAINING])
+        self._annotator = Annotator(view, plan, selection, self.dialect, model.meta[_TRAINING])
         self._annotator.annotate()
         for norm in trained_norms:
             norms.hide(norm)
@@ -149,7 +112,8 @@ class PlanQuantizer(Quantizer):
         assert annotator, "annotate comes first"
         annotator.tap(edge_or_node_to_obs_or_fq)
         norms.reveal(model.graph)
-        Finisher(self.target_name, annotator.selection).attach(model)
+        annotator.watch_fused_functions(model)
+        Finisher(self.target_name, annotator.selection, self.dialect).attach(model)
         if annotator.training:
             model.add_submodule("edgequant_share_buffers", ShareBuffers())
             with model.graph.inserting_before(model.graph.output_node()):
