@@ -2,12 +2,14 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 from pathlib import Path
 
 from edgequant._capture.decompositions import FORMS, registry
+from edgequant._lower.placement.legality import MEASURES, either
 from edgequant._lower.rewrites import REWRITES
 from edgequant._ops import Range, record
-from edgequant._targets import builtin_targets
+from edgequant._targets import builtin_targets, load_target
 
 _BLOCK = re.compile(r"(<!-- table: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
@@ -63,6 +65,38 @@ def choices():
     return _table(
         ["Field", "May hold"], [["`decompose`", _code(sorted(FORMS))], ["`rewrites`", _code(sorted(REWRITES))]]
     )
+
+
+def _bounds(limits):
+    most = [f"{MEASURES[key].words} ≤ {most:,}" for key, most in limits.most.items()]
+    return "; ".join(most + [f"{MEASURES[key].words} {either(choices)}" for key, choices in limits.among.items()])
+
+
+def _npu(target):
+    """Operators with the same limits share a row."""
+    npu, rows = load_target(target).npu, defaultdict(list)
+    for name, limits in npu.operators.items():
+        rows[", ".join(limits.types or npu.types), _bounds(limits)].append(name)
+    return _table(["Operator", "Types", "Limits"], [[_code(names), *key] for key, names in rows.items()])
+
+
+def _kernels(table, *header):
+    rows = [
+        [
+            f"{_code(limit.operators)} in {either(limit.types)}",
+            _bounds(limit) or "never",
+            limit.effect,
+            f"`{limit.form}`" if limit.form else "none",
+            _code(limit.source.split(", ")),
+        ]
+        for limit in getattr(load_target("tflite-micro").kernels, table).values()
+    ]
+    return _table(["Operator", *header, "Form", "Source"], rows)
+
+
+u55, u85, neutron = (partial(_npu, name) for name in ("ethos-u55-128", "ethos-u85-256", "neutron"))
+kernel_limits = partial(_kernels, "limits", "Right for", "Otherwise")
+slow_kernels = partial(_kernels, "slow", "Tuned for", "Otherwise")
 
 
 def filled(text):

@@ -138,6 +138,8 @@ class Npu:
     flash_kib: float
     delegates: int
     cpu_operators: tuple[CpuOperator, ...] = ()
+    dram_kib: float = 0.0  # Working memory outside SRAM, which is then only a cache.
+    weights_in_sram: bool = False  # Whether `flash_kib` must be in SRAM too, beside `sram_kib`.
 
 
 @dataclass(frozen=True)

@@ -69,6 +69,10 @@ def measured(report: Report) -> str:
     return f"not run; simulated {report.measured_on}" if report.outputs else "not run"
 
 
+def weights(npu: Npu) -> str:
+    return "weights in SRAM" if npu.weights_in_sram else "flash"
+
+
 def estimated(npu: Npu) -> str:
     return f"Vela's estimates for {npu.accelerator}, {npu.system_config}, {npu.memory_mode}; not run on hardware"
 
@@ -78,8 +82,8 @@ def emulated(core: Core) -> str:
 
 
 def arena_source(report: Report) -> str:
-    """A plan of our own is exact. An interpreter's holds its records too, whose size depends on the machine."""
-    return " in TFLite Micro on this host" if any("Micro" in check.runtime for check in report.checks) else ""
+    """A plan of our own is exact. An interpreter's is a bound, which holds its records and its kernels' scratch."""
+    return " for TFLite Micro" if report.npu or any("Micro" in check.runtime for check in report.checks) else ""
 
 
 def _core(report: Report, core: Core) -> Iterable[str]:
@@ -134,7 +138,8 @@ def _precisions(layers: Sequence[Layer]) -> Iterable[str]:
 
 
 def _npu(npu: Npu) -> Iterable[str]:
-    memory = f"SRAM {npu.sram_kib:,.1f} KiB, flash {npu.flash_kib:,.1f} KiB"
+    memory = f"SRAM {npu.sram_kib:,.1f} KiB, {weights(npu)} {npu.flash_kib:,.1f} KiB"
+    memory += f", DRAM {npu.dram_kib:,.1f} KiB" if npu.dram_kib else ""
     yield f"{npu.cycles:,} cycles ({npu.milliseconds:.2f} ms), {memory}"
     yield estimated(npu)
     yield f"{counted(npu.delegates, 'delegate')}, {counted(len(npu.cpu_operators), 'operator')} on the CPU"

@@ -9,6 +9,8 @@ from edgequant._errors import Error
 
 from .precision import Precision
 
+KERNEL_BUILDS = ("reference", "helium", "dsp", "armclang", "plain")
+
 
 @dataclass(frozen=True)
 class Vela:
@@ -43,6 +45,52 @@ class NpuLimits:
     operators: Mapping[str, Limits]
     takes_scalars: bool = True  # Whether a tensor may have no axes.
     takes_lone_reshapes: bool = True  # Whether a partition may do nothing but reshape.
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelFact:
+    """What an upstream file, `source`, shows of the kernels for some operators and types."""
+
+    operators: tuple[str, ...]
+    types: tuple[str, ...]
+    source: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelLimit(KernelFact):
+    """Beyond the bounds, or always if there are none, the kernel has the `effect`. `form` is a rewrite to avoid it."""
+
+    effect: str
+    most: Mapping[str, int] = field(default_factory=dict)
+    among: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    form: str | None = None
+
+
+@dataclass(frozen=True)
+class Size:
+    """So many bytes for each unit of a measure, which is first rounded up to a multiple."""
+
+    bytes: int = 1
+    per: str | None = None
+    multiple: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class KernelBuffer(KernelFact):
+    """Memory that a kernel takes from the arena: while it runs, or if `kept` for good."""
+
+    size: Size
+    builds: tuple[str, ...] = KERNEL_BUILDS
+    kept: bool = False
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """The kernels that run a TFLite file on the device, which are not the host's. Each entry has a name."""
+
+    limits: Mapping[str, KernelLimit] = field(default_factory=dict)
+    slow: Mapping[str, KernelLimit] = field(default_factory=dict)
+    buffers: Mapping[str, KernelBuffer] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -90,6 +138,8 @@ class Target:
     neutron: str | None = None  # The chip, as NXP's converter names it.
     c: PlainC | None = None
     library: Library | None = None
+    kernels: Kernels | None = None
+    cpu: str | None = None  # The built-in target whose kernels run what the NPU leaves.
 
     def require(self, precision: Precision) -> None:
         if str(precision) not in self.precisions:

@@ -93,7 +93,6 @@ def test_cycles_are_given_by_module(build):
 
 def test_the_headers_arena_is_derived_from_velas_figure(build):
     header = build.files["c_header"].decode()
-    assert f"Vela planned {round(build.report.npu.sram_kib * 1024)} bytes" in header
     assert 0 < int(re.search(r"MODEL_ARENA_BYTES (\d+)", header)[1]) - build.report.npu.sram_kib * 1024 < 4096
 
 

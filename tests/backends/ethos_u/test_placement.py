@@ -1,5 +1,4 @@
 from dataclasses import asdict
-from pathlib import Path
 
 import npu_limits as n
 import pytest
@@ -9,9 +8,7 @@ from edgequant._backends.ethos_u.backend import refusals
 from edgequant._backends.ethos_u.vela import compile_with_vela
 from edgequant._backends.tflite.writer import write
 from edgequant._ir import Graph, Port, validate
-from edgequant._lower.placement import check_limits, operator_name, partition, why_on_cpu
-from edgequant._lower.placement.legality import _either
-from edgequant._lower.placement.measures import MEASURES
+from edgequant._lower.placement import MEASURES, check_limits, operator_name, partition, why_on_cpu
 from edgequant._targets import builtin_targets, load_target
 
 ETHOS_U = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
@@ -111,25 +108,3 @@ def test_a_target_file_can_change_a_limit(tmp_path):
         why_on_cpu(conv, target("conv.most.step = 2").npu)
     for builtin in builtin_targets():
         check_limits(builtin)
-
-
-@pytest.mark.parametrize(
-    ("page", "name"), [("ethos-u", "ethos-u55-128"), ("ethos-u", "ethos-u85-256"), ("neutron", "neutron")]
-)
-def test_the_docs_have_the_limits(page, name):
-    table = limits_table(load_target(name).npu)
-    assert table in (Path(__file__).parents[3] / "docs" / f"{page}.md").read_text("utf-8"), f"Paste this:\n{table}"
-
-
-def limits_table(npu):
-    """In Markdown, for the docs. Operators with the same limits share a row."""
-    rows: dict[tuple[str, str], list[str]] = {}
-    for name, limits in npu.operators.items():
-        rows.setdefault((", ".join(limits.types or npu.types), _in_words(limits)), []).append(f"`{name}`")
-    lines = [f"| {', '.join(names)} | {types} | {words} |" for (types, words), names in rows.items()]
-    return "\n".join(["| Operator | Types | Limits |", "|---|---|---|", *lines])
-
-
-def _in_words(limits):
-    bounds = [f"{MEASURES[key].words} ≤ {most:,}" for key, most in limits.most.items()]
-    return "; ".join(bounds + [f"{MEASURES[key].words} {_either(choices)}" for key, choices in limits.among.items()])

@@ -51,12 +51,15 @@ int main(void) {
 
 
 def tflite_using(*operators):
-    """A file of these operators, with one more in its table that no node uses."""
-    codes = []
+    """A file of these operators, each NAME or NAME:TYPE, with one more in its table that no node uses."""
+    tensors = [schema.TensorT(type=getattr(schema.TensorType, name.partition(":")[2] or "INT8")) for name in operators]
+    operators, codes = [name.partition(":")[0] for name in operators], []
     for name in (*operators, "TANH"):
         code = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         codes.append(schema.OperatorCodeT(min(code, 127), None if name.isupper() else name, builtinCode=code))
-    graph = schema.SubGraphT(operators=[schema.OperatorT(opcodeIndex=index) for index in range(len(operators))])
+    graph = schema.SubGraphT(
+        tensors, operators=[schema.OperatorT(index, outputs=[index]) for index in range(len(operators))]
+    )
     model = schema.ModelT(3, codes, [graph], buffers=[schema.BufferT(np.arange(256, dtype=np.uint8))])
     builder = flatbuffers.Builder()
     builder.Finish(model.Pack(builder), b"TFL3")
@@ -136,6 +139,32 @@ def test_the_resolver_adds_each_operator_in_use_once(tmp_path):
           printf("%d %d", model_add_operators(full), MODEL_OPERATOR_COUNT);
         }}"""
     assert output_of(tmp_path, program, "g++", "c++11").split() == [*methods, "1", *methods, "0", "5"]
+
+
+@needs_gcc
+@pytest.mark.parametrize(
+    ("defines", "kernels"),
+    [
+        ("CMSIS_NN", "any CONV_2D_INT8 any SOFTMAX_INT16"),
+        ("CMSIS_NN\n#define MODEL_TYPED_KERNELS 0", "any any any any"),
+    ],
+)
+def test_cmsis_nn_gets_the_kernels_of_one_type(tmp_path, defines, kernels):
+    write(tmp_path, tflite_using("ADD", "ADD:INT16", "CONV_2D", "MUL:INT16", "SOFTMAX:INT16"))
+    (headers := tmp_path / "tensorflow/lite/micro/kernels").mkdir(parents=True)
+    for header, name in (("conv.h", "CONV_2D_INT8"), ("softmax.h", "SOFTMAX_INT16")):
+        declared = f'#pragma once\nnamespace tflite {{ inline const char* Register_{name}() {{ return "{name}"; }} }}'
+        (headers / header).write_text(declared)
+    methods = (
+        f'int Add{m}(const char* k = "any") {{ return puts(k) < 0; }}' for m in ("Add", "Conv2D", "Mul", "Softmax")
+    )
+    program = f"""
+        #define {defines}
+        #include <stdio.h>
+        #include "model.h"
+        struct Resolver {{ {" ".join(methods)} }};
+        int main() {{ Resolver resolver; return !model_add_operators(resolver); }}"""
+    assert output_of(tmp_path, program, "g++", "c++11").split() == kernels.split()
 
 
 def test_the_header_says_what_is_missing(tmp_path):

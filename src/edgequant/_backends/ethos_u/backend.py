@@ -1,27 +1,33 @@
 """Vela's compilation of the TFLite file for an Ethos-U, and its estimates."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 
 from edgequant._backends.job import Draft, Job
-from edgequant._backends.npu import placements, predict
+from edgequant._backends.npu import placements, predict, verify_in_micro
 from edgequant._backends.protocol import Backend
 from edgequant._backends.tflite.legalize import legalize
+from edgequant._backends.tflite.micro.arena import arena_bytes
+from edgequant._backends.tflite.micro.kernels import cpu_of, kernel_warnings, kernels_of
+from edgequant._backends.tflite.writer import nodes_by_name
 from edgequant._ir import Graph, Node
 from edgequant._report import CpuOperator, LayerCost, Npu
 from edgequant._targets import Target
 
-from .vela import Layer, VelaResult, compile_with_vela, require_config, result_names
+from .vela import Layer, VelaResult, check_flags, compile_with_vela, require_config
+
+_FILE = "model_vela.tflite"
 
 
-class EthosU(Backend[None]):
+class EthosU(Backend[list[Node]]):
     follows, fields = ("tflite",), ("vela",)
     options = ("system_config", "memory_mode", "vela_config", "vela_flags")
-    files = ("model_vela.tflite",)
+    files = (_FILE,)
 
     def check(self, target: Target) -> None:
         require_config(target.vela.config_file if target.vela else None)
+        check_flags(target.vela.flags if target.vela else ())
 
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"ethosu": "arm"}
@@ -29,11 +35,11 @@ class EthosU(Backend[None]):
     def costs(self, target: Target) -> Collection[str]:
         return "flash_kib", "cycles", "sram_kib"
 
-    def emit(self, job: Job, draft: Draft) -> None:
+    def emit(self, job: Job, draft: Draft) -> list[Node]:
         settings, graph, source = job.target.vela, job.derived(legalize), draft.files["tflite"][1]
         assert settings
         result = compile_with_vela(source, ".tflite", **asdict(settings))
-        draft.add_file("vela", "model_vela.tflite", result.data)
+        draft.add_file("vela", _FILE, result.data)
         draft.costs |= {name: getattr(result, name) for name in self.costs(job.target)}
 
         # Vela has the last word on the place, and the target's limits give the reason with its numbers.
@@ -48,16 +54,34 @@ class EthosU(Backend[None]):
         )
         costs = result.inference_seconds * 1000, result.sram_kib, result.flash_kib
         system = settings.accelerator, settings.system_config, settings.memory_mode
-        draft.npu = Npu(*system, result.cycles, *costs, result.npu_operators, listed)
+        memory = result.dram_kib, result.weights_in_sram
+        draft.npu = Npu(*system, result.cycles, *costs, result.npu_operators, listed, *memory)
         draft.placement, draft.layer_costs = placements(graph, on_cpu), _layer_costs(nodes, result.layers)
+        draft.notes += _memory_notes(result, settings.memory_mode)
+        kernels = kernels_of(job.target)
+        draft.arena_bytes = arena_bytes(result.data, {name: n for name, n in nodes.items() if n in on_cpu}, kernels)
+        draft.warnings += kernel_warnings(on_cpu, kernels)
+        return list(on_cpu)
 
-    def verify(self, job: Job, draft: Draft, emitted: None) -> None:
-        draft.notes.append("model_vela.tflite runs only on the NPU, so it was not run; model.tflite, its source, was.")
+    def verify(self, job: Job, draft: Draft, on_cpu: list[Node]) -> None:
+        draft.notes.append(f"{_FILE} runs only on the NPU, so it was not run; model.tflite, its source, was.")
+        if on_cpu and cpu_of(job.target).runtime == "micro":
+            verify_in_micro(job, draft, _FILE, on_cpu)
 
 
-def nodes_by_name(graph: Graph, source: bytes) -> dict[str, Node]:
-    """By the name that each node's result has in `source`, the graph's TFLite file."""
-    return dict(zip(result_names(source), graph.nodes, strict=True))
+def _memory_notes(result: VelaResult, mode: str) -> Iterator[str]:
+    """What the report's figures alone would not say of where each memory must be."""
+    if result.weights_in_sram:
+        yield (
+            f"In {mode} the weights must be in SRAM too: {result.flash_kib:,.1f} KiB beside the working memory, "
+            f"{result.flash_kib + result.sram_kib:,.1f} KiB in all. A budget counts them under flash_kib, not sram_kib."
+        )
+    if result.dram_kib:
+        yield (
+            f"In {mode} the tensors take {result.dram_kib:,.1f} KiB of DRAM: the arena or the scratch goes there. The "
+            f"{result.sram_kib:,.1f} KiB of SRAM are a cache, which ethosu_init takes as its fast memory, and "
+            "ExecuTorch as ethosu_fast_scratch."
+        )
 
 
 def refusals(graph: Graph, source: bytes, result: VelaResult) -> dict[Node, str]:

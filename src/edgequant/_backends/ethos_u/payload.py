@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from edgequant._backends.tflite.micro.arena import arena_offsets, element_bytes
 from edgequant._errors import Error
-
-from .vela import arena_offsets, element_bytes
 
 BACKEND_ID = "EthosUBackend"
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ TIMEOUT_SECONDS = 1200
 
 _ADVICE = "Check the system config, the memory mode and any extra flags; the log names an operator that it refuses."
 _OUR_FLAGS = ("--accelerator-config", "--system-config", "--memory-mode", "--output-dir", "--output-format")
+_REFUSED_FLAGS = {
+    **dict.fromkeys(_OUR_FLAGS, "would be overridden: the build's own options set it"),
+    "--separate-io-regions": (
+        "moves inputs and outputs out of the scratch memory, where both TFLite Micro and ExecuTorch put them"
+    ),
+    "--experimental-softmax-int16-neg-exp-range": "makes the NPU compute another softmax than the one that is verified",
+}
+# Vela counts SRAM that holds constants as on-chip flash, and only its log tells the two apart.
+_CONSTANTS_IN_SRAM = "Changing const_mem_area from Sram to OnChipFlash"
 _TYPE_FIELD = 6  # Where the table of a TFLite tensor says that its type is.
 _REFUSAL = re.compile(r"^Warning \(.*?\) operator: \w+, ofm: '(.*)'.*\n((?:(?!Warning ).+\n?)*)", re.MULTILINE)
 
@@ -50,6 +59,7 @@ class VelaResult:
     sram_kib: float  # Working memory, without any weights that the memory mode keeps in SRAM.
     flash_kib: float  # Weights and other constants, wherever the memory mode puts them.
     dram_kib: float  # Working memory that the memory mode puts outside SRAM.
+    weights_in_sram: bool
     npu_operators: int  # How many ethos-u custom operators, each a command stream.
     cpu_operators: list[CpuOperator]
     layers: list[Layer] = field(repr=False)
@@ -68,7 +78,7 @@ def compile_with_vela(
     raw: bool = False,
 ) -> VelaResult:
     """`config_file` defaults to Arm's own. `raw` gives the bare command stream, so all must run on the NPU."""
-    _check_flags(flags)
+    check_flags(flags)
     command = python_command("ethosu.vela", "-m", "ethosu.vela", extra="arm", purpose="Compiling for Ethos-U")
     # Where it has no booleans, Vela still tries to convert a file's own on the NPU. As int8 they stay with the CPU.
     disguised: list[bytes] = []
@@ -100,20 +110,22 @@ def compile_with_vela(
         sram_kib=float(totals["sram_memory_used"]),
         flash_kib=flash_kib,
         dram_kib=dram_kib,
+        weights_in_sram=_CONSTANTS_IN_SRAM in log,
         npu_operators=npu_operators,
         cpu_operators=cpu_operators,
         layers=layers,
     )
 
 
-def _check_flags(flags: Sequence[str]) -> None:
+def check_flags(flags: Sequence[str]) -> None:
     if isinstance(flags, str):
         raise Error(f"Vela's extra flags are a list of words, not one string. Give {flags.split()}.")
     for flag in flags:
         # Vela takes any unambiguous start of a flag's name.
         name = flag.partition("=")[0]
-        if len(name) > len("--") and any(ours.startswith(name) for ours in _OUR_FLAGS):
-            raise Error(f"The extra Vela flag {flag} would be overridden: the build's own options set it. Remove it.")
+        for refused, why in _REFUSED_FLAGS.items():
+            if len(name) > len("--") and refused.startswith(name):
+                raise Error(f"The extra Vela flag {flag} {why}. Remove it.")
 
 
 def _retyped(tflite: bytes, old: str, new: str, names: Sequence[bytes] | None = None) -> tuple[bytes, list[bytes]]:
@@ -191,28 +203,3 @@ def _read_tflite(data: bytes, log: str) -> tuple[int, list[CpuOperator], int]:
             cpu_operators.append(CpuOperator(name, output, reason))
     constants = (model.buffers[index].data for index in constant_buffers)
     return npu_operators, cpu_operators, sum(len(buffer) for buffer in constants if buffer is not None)
-
-
-def arena_offsets(model: Any) -> dict[int, int]:
-    """Where Vela placed each tensor of a parsed .tflite file in the arena, by index. Constants have no place."""
-    for entry in model.metadata or ():
-        if entry.name == b"OfflineMemoryAllocation":
-            # After a version, a subgraph's index and a count.
-            offsets = np.frombuffer(bytes(model.buffers[entry.buffer].data), "<i4")[3:]
-            return {index: int(offset) for index, offset in enumerate(offsets) if offset >= 0}
-    return {}
-
-
-def element_bytes(tensor: Any) -> int:
-    from ai_edge_litert.schema_py_generated import TensorType
-
-    return next(np.dtype(name.lower()).itemsize for name, code in vars(TensorType).items() if code == tensor.type)
-
-
-def result_names(tflite: bytes) -> list[str]:
-    """The name of each operator's result, by which Vela speaks of the operator."""
-    from ai_edge_litert import schema_py_generated as schema
-
-    graph = schema.Model.GetRootAs(tflite, 0).Subgraphs(0)
-    results = (graph.Operators(index).Outputs(0) for index in range(graph.OperatorsLength()))
-    return [graph.Tensors(index).Name().decode(errors="replace") for index in results]

@@ -151,7 +151,7 @@ _ON_STORED: dict[str, Any] = {
     "logical_not": _plain(torch.logical_not),
     "reduce_max": _reduction(torch.amax),
     "reduce_min": _reduction(torch.amin),
-    "argmax": lambda node, x: x.argmax(node.attrs["axes"][0], keepdim=True).to(torch.int32),
+    "argmax": lambda node, x: x.argmax(node.attrs["axes"][0], keepdim=node.output.rank == x.dim()).to(torch.int32),
     "reshape": lambda node, x: aten.view_copy(x, node.output.shape),
     "transpose": lambda node, x: aten.permute_copy(x, node.attrs["permutation"]),
     "broadcast": lambda node, x: aten.expand_copy(x, node.output.shape),

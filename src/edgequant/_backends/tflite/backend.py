@@ -15,8 +15,10 @@ from edgequant._verify.quality import encoded
 
 from .firmware import firmware_files
 from .legalize import legalize
+from .micro.arena import arena_bytes
+from .micro.kernels import check_kernels, kernel_warnings, kernels_of
 from .runtimes import MicroRuntime, open_litert
-from .writer import operator_counts, write
+from .writer import nodes_by_name, operator_counts, write
 
 _FILE = "model.tflite"
 _LITERT, _LITERT_KERNELS, _MICRO = "LiteRT with XNNPACK", "LiteRT's own kernels", "TFLite Micro"
@@ -26,6 +28,9 @@ class TFLite(Backend[bytes]):
     options = ("name",)
     files = (_FILE, "{name}.h", "{name}.c", "{name}_test.c")
 
+    def check(self, target: Target) -> None:
+        check_kernels(target)
+
     def needs(self, target: Target) -> Mapping[str, str]:
         return {"tflite_micro": "micro"} if target.runtime == "micro" else {}
 
@@ -33,6 +38,7 @@ class TFLite(Backend[bytes]):
         return ("sram_kib",) if target.runtime == "micro" else ()
 
     def place(self, job: Job) -> tuple[Placement, ...]:
+        self.check(job.target)
         return foreseen(job.derived(legalize), job.target)
 
     def emit(self, job: Job, draft: Draft) -> bytes:
@@ -68,7 +74,11 @@ class TFLite(Backend[bytes]):
         if job.target.runtime == "micro":
             runtime, runner = _MICRO, verified(_MICRO, MicroRuntime)
             assert isinstance(runner, MicroRuntime)
-            draft.arena_bytes, draft.costs["sram_kib"] = runner.arena_bytes, runner.arena_bytes / 1024
+            kernels = kernels_of(job.target)
+            # The host's figure is the larger for a small model, and firmware is often tried on a host first.
+            draft.arena_bytes = max(runner.arena_bytes, arena_bytes(data, nodes_by_name(graph, data), kernels))
+            draft.costs["sram_kib"] = draft.arena_bytes / 1024
+            draft.warnings += kernel_warnings(graph.nodes, kernels)
             host = Host(runner, _MICRO, job.affordable_runs(2e9, 2))
         inputs = encoded(draft.inputs, job.runs[0])
         draft.test_vector = inputs, runner(inputs), runtime

@@ -1,16 +1,17 @@
 """A TFLite file as C: the model's bytes, its interface, an operator resolver and a test vector."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from edgequant._backends.ethos_u.vela import arena_offsets, element_bytes
 from edgequant._backends.firmware import array_source, render, test_arrays
 from edgequant._build.manifest import PortSpec
 
-from .writer import operator_counts
+from .writer import results
 
 # MicroMutableOpResolver has a method Add<Name> for each of these. Their capitals follow no rule.
 _MICRO_KERNELS = """
@@ -25,8 +26,32 @@ _MICRO_KERNELS = """
     ZerosLike
 """
 _ADD_METHODS = {name.lower(): f"Add{name}" for name in _MICRO_KERNELS.split()}
-# What TFLite Micro keeps in the arena beside the tensors: in all, for each tensor or operator, and for each scale.
-_INTERPRETER_BYTES, _RECORD_BYTES, _CHANNEL_BYTES = 2048, 128, 16
+_BOTH = "INT8", "INT16"
+# Operator -> its header under kernels/, and the types for which that declares a Register_<OPERATOR>_<TYPE>.
+_TYPED_KERNELS = {
+    "ADD": ("add.h", _BOTH),
+    "AVERAGE_POOL_2D": ("pooling.h", _BOTH),
+    "BATCH_MATMUL": ("batch_matmul.h", _BOTH),
+    "CONV_2D": ("conv.h", _BOTH),
+    "DEPTHWISE_CONV_2D": ("depthwise_conv.h", _BOTH),
+    "FULLY_CONNECTED": ("fully_connected.h", _BOTH),
+    "MAXIMUM": ("maximum_minimum.h", ("INT8",)),
+    "MAX_POOL_2D": ("pooling.h", _BOTH),
+    "MINIMUM": ("maximum_minimum.h", ("INT8",)),
+    "MUL": ("mul.h", ("INT8",)),
+    "PAD": ("pad.h", ("INT8",)),
+    "SOFTMAX": ("softmax.h", _BOTH),
+    "TRANSPOSE": ("transpose.h", ("INT8",)),
+    "TRANSPOSE_CONV": ("transpose_conv.h", ("INT8",)),
+}
+_TYPE_NAMES = {code: name for name, code in vars(schema.TensorType).items() if name.isupper()}
+
+
+class _Registration(NamedTuple):
+    operator: str
+    method: str | None  # Of the resolver.
+    typed: str | None  # The function that gives the kernel for one type.
+    header: str
 
 
 def firmware_files(
@@ -42,19 +67,19 @@ def firmware_files(
 ) -> dict[str, tuple[str, bytes]]:
     """Each role's file name and contents. `tflite` is the file to flash, and the test's arrays are as it holds them."""
     vectors = test_arrays(name, "input", inputs, test_inputs) | test_arrays(name, "output", outputs, test_outputs)
-    methods = {each: _ADD_METHODS.get(re.sub("[_-]", "", each).lower()) for each in sorted(operator_counts(tflite))}
+    kernels = _registrations(tflite)
     header = render(
         "tflite/model.h.j2",
         name,
         size=len(tflite),
         arena_bytes=arena_bytes,
-        planned=_arena_by_vela(tflite),
         inputs=inputs,
         outputs=outputs,
         test_runtime=test_runtime,
         vectors=vectors,
-        methods=methods,
-        lacking=[operator for operator, method in methods.items() if method is None],
+        kernels=kernels,
+        lacking=[kernel.operator for kernel in kernels if kernel.method is None],
+        headers=sorted({kernel.header for kernel in kernels if kernel.typed}),
     )
     return {
         "c_header": (f"{name}.h", header),
@@ -63,16 +88,15 @@ def firmware_files(
     }
 
 
-def _arena_by_vela(tflite: bytes) -> tuple[int, int] | None:
-    """The bytes of the tensors that Vela planned, and of the whole arena."""
-    if schema.Model.GetRootAs(tflite).MetadataIsNone():  # Vela's plan is metadata, and unpacking a file is slow.
-        return None
-    model = schema.ModelT.InitFromPackedBuf(tflite, 0)
-    if not (offsets := arena_offsets(model)):
-        return None
-    tensors, operators = model.subgraphs[0].tensors, model.subgraphs[0].operators or ()
-    sizes = {index: int(np.prod(tensors[index].shape)) * element_bytes(tensors[index]) for index in offsets}
-    planned = max(offset + sizes[index] for index, offset in offsets.items())
-    scales = sum(len(t.quantization.scale) for t in tensors if t.quantization and t.quantization.scale is not None)
-    records = _INTERPRETER_BYTES + _RECORD_BYTES * (len(tensors) + len(operators)) + _CHANNEL_BYTES * scales
-    return planned, -(-(planned + records) // 16) * 16
+def _registrations(tflite: bytes) -> list[_Registration]:
+    """CMSIS-NN's kernel for one type leaves the code for the others out of the firmware."""
+    types = defaultdict(set)
+    for operator, result in results(tflite):
+        types[operator].add(_TYPE_NAMES[result.Type()] if result else "")
+    found = []
+    for operator, used in sorted(types.items()):
+        method = _ADD_METHODS.get(re.sub("[_-]", "", operator).lower())
+        header, own = _TYPED_KERNELS.get(operator, ("", ()))
+        typed = f"Register_{operator}_{min(used)}" if len(used) == 1 and min(used) in own else None
+        found.append(_Registration(operator, method, typed, header))
+    return found

@@ -1,29 +1,34 @@
-"""Rewrites after which every node is one TFLite operator."""
+"""Rewrites after which every node is one TFLite operator, which the kernel that will run it gets right."""
 
-import math
-
-import numpy as np
-
+from edgequant._errors import Error
 from edgequant._ir import Builder, Graph, Node, Tensor, matches, rewrite
+from edgequant._ir.builder import Rule
 from edgequant._lower.integers import through
+from edgequant._lower.placement import why_on_cpu
 from edgequant._lower.rewrites import REWRITES
-from edgequant._numerics import QParams, integer_range
+from edgequant._numerics import QParams
 from edgequant._targets import Target
 
+from .clamps import lone_clamp, nameless_clamp
 from .functions import fixed_results, function_without_kernel, wide_prelu
 from .gathers import gather_without_kernel
 from .integers import without_plain_select, without_unsigned_kernels
+from .micro.kernels import cpu_of, faster_form, kernels_of, within_limits
 from .windows import average_by_regions, crop_after_transposing, explicit_padding, extreme_by_pooling
-
-_ACTIVATIONS = {
-    "NONE": (-math.inf, math.inf),
-    "RELU": (0.0, math.inf),
-    "RELU6": (0.0, 6.0),
-    "RELU_N1_TO_1": (-1.0, 1.0),
-}
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
+    windows = explicit_padding, crop_after_transposing, average_by_regions
+    wide = wide_prelu, _wide_argmax, _wide_comparison
+    rules = *windows, *wide, lone_clamp, nameless_clamp, fixed_results, *_for_missing_kernels(target)
+    graph, kernels = rewrite(graph, *rules), kernels_of(target)
+    if target.npu is None:
+        return rewrite(graph, *rules, within_limits(kernels), faster_form(kernels, graph))
+    on_cpu = [*_for_missing_kernels(cpu_of(target)), within_limits(kernels)] if target.cpu or target.kernels else []
+    return rewrite(graph, *rules, *(_on_cpu_only(rule, target) for rule in on_cpu))
+
+
+def _for_missing_kernels(target: Target) -> list[Rule]:
     def missing_kernel(builder: Builder, node: Node) -> Tensor | None:
         if "function" in node.attrs:
             return function_without_kernel(builder, node, target)
@@ -32,61 +37,22 @@ def legalize(graph: Graph, target: Target) -> Graph:
         is_gathered = node.output.dtype in ("int8", "float32") or target.has_kernel("gather", "int16")
         return gather_without_kernel(builder, node) if node.kind == "gather" and not is_gathered else None
 
-    windows = explicit_padding, crop_after_transposing, average_by_regions
-    wide = wide_prelu, _wide_argmax, _wide_comparison
     needed = {
         REWRITES["concat_in_tens"]: "concat_in_tens" in target.rewrites,  # The rules here make joins of their own.
         without_unsigned_kernels: not target.has_kernel("cast", "uint8"),
         without_plain_select: not target.has_kernel("select", "int32"),
     }
-    own = (rule for rule, is_needed in needed.items() if is_needed)
-    return rewrite(graph, *windows, *wide, _lone_clamp, _unfused_clamp, fixed_results, missing_kernel, *own)
+    return [missing_kernel, *(rule for rule, is_needed in needed.items() if is_needed)]
 
 
-def activation(node: Node) -> str | None:
-    """The fused activation that has the effect of the node's clamp, if one has."""
-    clamp = node.attrs.get("clamp", _ACTIVATIONS["NONE"])
-    # The model's own activation is named even where saturation already does its work: Vela's estimates depend on it.
-    for name, bounds in sorted(_ACTIVATIONS.items(), key=lambda entry: entry[1] != clamp):
-        if _saturation(node, bounds) == node.integer_bounds if node.output.qparams else bounds == clamp:
-            return name
-    return None
+def _on_cpu_only(rule: Rule, target: Target) -> Rule:
+    def guarded(builder: Builder, node: Node) -> Tensor | None:
+        try:
+            return rule(builder, node) if target.npu and why_on_cpu(node, target.npu) else None
+        except Error:  # With no form for TFLite Micro it may still run in ExecuTorch, so verifying only warns of it.
+            return None
 
-
-def _saturation(node: Node, bounds: tuple[float, float]) -> tuple[int, ...]:
-    q = node.output.q
-    return tuple(np.clip(np.rint(np.array(bounds) / q.scale) + q.zero_point, *integer_range(q.dtype)).astype(int))
-
-
-@matches("clamp")
-def _lone_clamp(builder: Builder, node: Node) -> Tensor | None:
-    if activation(node) in ("RELU", "RELU6"):
-        return None
-    x, y = node.inputs[0], node.output
-    if y.qparams and node.integer_bounds == integer_range(y.dtype):
-        return builder.add("convert", [x], y)
-    return _bounded(builder, node, builder.convert(x, y.q) if y.qparams else x)
-
-
-def _unfused_clamp(builder: Builder, node: Node) -> Tensor | None:
-    if node.kind == "clamp" or "clamp" not in node.attrs or activation(node):
-        return None
-    attrs = {name: value for name, value in node.attrs.items() if name != "clamp"}
-    return _bounded(builder, node, builder.add(node.kind, node.inputs, node.output.like(), **attrs))
-
-
-def _bounded(builder: Builder, node: Node, x: Tensor) -> Tensor:
-    y = node.output
-    bounds, ends = (
-        (node.integer_bounds, integer_range(y.dtype)) if y.qparams else (node.attrs["clamp"], _ACTIVATIONS["NONE"])
-    )
-    steps = [
-        (kind, bound) for kind, bound, end in zip(("maximum", "minimum"), bounds, ends, strict=True) if bound != end
-    ]
-    for kind, bound in steps:
-        limit = builder.constant(np.full((1,) * y.rank, bound), y.dtype, y.q if y.qparams else None)
-        x = builder.add(kind, [x, limit], y if kind == steps[-1][0] else y.like())
-    return x if steps else builder.reshape(x, y.shape, y)
+    return guarded
 
 
 @matches("argmax")

@@ -9,8 +9,8 @@ from ai_edge_litert import schema_py_generated as schema
 
 from edgequant._ir import Node, Tensor
 
+from .clamps import activation
 from .functions import KERNELS
-from .legalize import activation
 from .windows import padding_scheme
 
 # The first version of each operator that takes (int8, int16). For float, and if not listed, it is 1.

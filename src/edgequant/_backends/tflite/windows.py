@@ -7,7 +7,7 @@ import numpy as np
 
 from edgequant._ir import Builder, Node, Tensor, matches
 
-_NO_PADDING = ((0, 0), (0, 0))
+NO_PADDING = ((0, 0), (0, 0))
 
 
 def _spans(node: Node) -> list[int]:
@@ -36,7 +36,7 @@ def explicit_padding(builder: Builder, node: Node) -> Tensor | None:
         return None
     x, value = node.inputs[0], 0.0 if node.kind == "conv" else -np.inf
     padded = builder.pad(x, dict(enumerate(node.attrs["padding"], 1)), value)
-    return builder.put(node.but(padded, *node.inputs[1:], padding=_NO_PADDING))
+    return builder.put(node.but(padded, *node.inputs[1:], padding=NO_PADDING))
 
 
 @matches("conv_transpose")
@@ -50,12 +50,17 @@ def crop_after_transposing(builder: Builder, node: Node) -> Tensor | None:
         padding = tuple((before, after + more) for (_, _, (before, after)), more in zip(sides, extra, strict=True))
         return builder.put(node.but(x, longer, bias, padding=padding))
     exact = all(before + after == size - step for size, step, (before, after) in sides)
-    if node.attrs["padding"] == _NO_PADDING or (exact and padding_scheme(node) == "SAME"):
+    if node.attrs["padding"] == NO_PADDING or (exact and padding_scheme(node) == "SAME"):
         return None
+    return cropped_after(builder, node)
+
+
+def cropped_after(builder: Builder, node: Node) -> Tensor:
+    """A transposed convolution's whole result, and then the part that its padding leaves."""
     batch, height, width, channels = node.output.shape
     (top, bottom), (left, right) = node.attrs["padding"]
     whole = node.output.like((batch, top + height + bottom, left + width + right, channels))
-    builder.put(node.but(output=whole, padding=_NO_PADDING))
+    builder.put(node.but(output=whole, padding=NO_PADDING))
     return builder.slice(whole, {1: range(top, top + height), 2: range(left, left + width)}, node.output)
 
 
@@ -71,7 +76,7 @@ def average_by_regions(builder: Builder, node: Node) -> Tensor | None:
             pooled = node.output.like((x.shape[0], height, width, x.shape[3]))
             part = builder.slice(x, {1: down, 2: across})
             kernel = kernel_height, kernel_width
-            row.append(builder.put(node.but(part, output=pooled, kernel=kernel, stride=stride, padding=_NO_PADDING)))
+            row.append(builder.put(node.but(part, output=pooled, kernel=kernel, stride=stride, padding=NO_PADDING)))
         rows.append(builder.concat(row, 2))
     return builder.concat(rows, 1, node.output)
 
@@ -102,6 +107,6 @@ def extreme_by_pooling(builder: Builder, node: Node) -> Tensor:
         outer, size, inner = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
         image = builder.reshape(x, (1, math.prod(outer), size, math.prod(inner)))
         pooled = x.like((1, image.shape[1], 1, image.shape[3]))
-        builder.add("max_pool", [image], pooled, kernel=(1, size), stride=(1, 1), padding=_NO_PADDING)
+        builder.add("max_pool", [image], pooled, kernel=(1, size), stride=(1, 1), padding=NO_PADDING)
         x = builder.reshape(pooled, (*outer, 1, *inner))
     return signed(x, node.output)

@@ -1,7 +1,7 @@
 """A legalized graph as a flatbuffer, through LiteRT's generated schema."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import flatbuffers
@@ -9,7 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgequant._errors import Error
-from edgequant._ir import Graph, Port, Tensor
+from edgequant._ir import Graph, Node, Port, Tensor
 from edgequant._numerics import ChannelQParams, QParams
 
 from .operators import operator_for
@@ -60,6 +60,16 @@ def write(graph: Graph, taps: Sequence[Tensor] = ()) -> bytes:
 
 def operator_counts(data: bytes) -> dict[str, int]:
     """How often each operator stands in a file, the commonest first."""
+    return dict(Counter(name for name, _ in results(data)).most_common())
+
+
+def nodes_by_name(graph: Graph, data: bytes) -> dict[str, Node]:
+    """By the name that each node's result has in the graph's file, which a vendor's compiler keeps."""
+    return dict(zip((tensor.Name().decode(errors="replace") for _, tensor in results(data)), graph.nodes, strict=True))
+
+
+def results(data: bytes) -> Iterator[tuple[str, Any]]:
+    """The name of each operator in a file, and its first result. An NPU's may have none."""
     model = schema.Model.GetRootAs(data, 0)
     codes = [model.OperatorCodes(index) for index in range(model.OperatorCodesLength())]
     names = [
@@ -67,7 +77,8 @@ def operator_counts(data: bytes) -> dict[str, int]:
         for code in codes
     ]
     main = model.Subgraphs(0)
-    return dict(Counter(names[main.Operators(i).OpcodeIndex()] for i in range(main.OperatorsLength())).most_common())
+    for operator in map(main.Operators, range(main.OperatorsLength())):
+        yield names[operator.OpcodeIndex()], main.Tensors(operator.Outputs(0)) if operator.OutputsLength() else None
 
 
 class _Tables:

@@ -92,7 +92,7 @@ def _steps(node: Node) -> list[int]:
     return [kept.step if len(kept) > 1 else 1 for kept in node.attrs["ranges"]]
 
 
-MEASURES = {
+NPU_MEASURES = {
     "kernel": Measure("kernel side", lambda node: max(_kernel(node))),
     "kernel_height": Measure("kernel height", lambda node: _kernel(node)[0]),
     "kernel_area": Measure("kernel area", lambda node: math.prod(_kernel(node))),
