@@ -31,7 +31,7 @@ DIRECT_ROWS = {
     "movers": "identity cat stack slice pad pad_with_value pad_negative pad_replicate permute_and_reshape expand",
     "sequences": "layer_norm embedding attention_constant_mask rnn_cell",
     "volumes": "conv3d max_pool3d avg_pool3d_divisor",
-    "rarities": "any_and_all bilinear_layer",
+    "rarities": "any_and_all bilinear_layer exp2",
 }
 SETTINGS = {
     **{("tflite-micro", precision): FAMILIES for precision in ("a8w8", "a16w8")},

@@ -81,7 +81,6 @@ _BY_NAME: dict[str, Callable[..., Tensor]] = {
     "reciprocal": lambda x: x.new_ones(()) / x,
     "sqrt": lambda x: x.rsqrt().reciprocal(),
     "exp": lambda x: x.sigmoid() / x.neg().sigmoid(),
-    "exp2": lambda x: (x * math.log(2)).exp(),
     "expm1": lambda x: x.exp() - 1,
     "log": _log,
     "log1p": lambda x: (x + 1).log(),

@@ -1,5 +1,6 @@
 """A Q/DQ graph as ExecuTorch's backends see it: operators between a dequantize on each input and one quantize."""
 
+import math
 from dataclasses import dataclass
 from operator import getitem
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.edits import add_constant, copied, insert, rewrite, sole_user, substitute
+from edgequant._capture.edits import add_constant, copied, insert, replace_with, rewrite, sole_user, substitute
 from edgequant._capture.spelling import is_quantization
 from edgequant._numerics import QParams
 from edgequant._ops import Call, Weighted, is_constant, is_float, read
@@ -49,6 +50,8 @@ def _respell(node: fx.Node) -> None:
         _settle(call)
     elif call and call.op.pads:
         _crop_first(call)
+    elif node.target is aten.exp2.default:  # ExecuTorch has no kernel for it.
+        replace_with(node, lambda x: (x * math.log(2)).exp(), node.args[0])
 
 
 def computing_floats(graph: fx.Graph) -> list[fx.Node]:
