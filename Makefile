@@ -22,7 +22,7 @@ lint: $(BIN)/pytest
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# ARGS chooses the versions and the source: make check-install ARGS="newest --source git+file://$PWD"
+# ARGS chooses the versions and the source: make check-install ARGS="newest --source git+file://localhost$PWD"
 check-install:
 	$(PYTHON) .ci/check_install.py $(ARGS)
 
