@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -5,6 +7,8 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import edgequant as eq
+from edgequant._report.report import Core
+from edgequant._verify.evaluation import _costs
 
 torch.manual_seed(0)
 MODEL, X = nn.Linear(6, 3).eval().requires_grad_(False), torch.randn(41, 6)
@@ -72,6 +76,12 @@ def test_without_labels_there_is_no_accuracy_and_they_may_come_apart(build):
 def test_what_comes_with_the_data_and_is_no_class_gives_a_note(build, others):
     result = eq.evaluate(build, MODEL, (X, others))
     assert result.accuracy is None and "labels were not used" in result.notes[0]
+
+
+def test_the_costs_of_c_are_those_on_its_core_and_never_the_size_of_its_text(build):
+    report = replace(build.report, file_bytes={"model.c": 99_000}, arena_bytes=512)
+    assert _costs(report)[:3] == (None, 0.5, None)
+    assert _costs(replace(report, core=Core("cortex-m4", 700, 64, 2048)))[:3] == (2, 0.5, 700)
 
 
 def test_several_builds_make_one_table(build):

@@ -20,6 +20,7 @@ from edgequant._data.samples import LabelledSamples
 from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error, users_code
 from edgequant._progress import Advance, step
+from edgequant._report import Report
 from edgequant._report.evaluation import Change, Evaluation
 
 from .quality import sqnr_db
@@ -50,8 +51,7 @@ def evaluate(
     if truth is not None and len(truth) != samples.rows:
         raise Error(f"There are {samples.rows} samples and {len(truth)} labels. Give each sample one.")
     notes = [*samples.binding.notes, note]
-    if npu := report.npu:
-        notes.append("Costs on Ethos-U are Vela's estimates, and answers are those of the file before Vela.")
+    flash_kib, sram_kib, cycles, source_of_costs = _costs(report)
     sources: Sequence[Any] = data.names() if isinstance(data, files.Samples) else range(samples.rows)
     return Evaluation(
         name=name,
@@ -60,15 +60,28 @@ def evaluate(
         agreement=float(np.mean(in_float == in_file)) if shape else None,
         accuracy=float(np.mean(in_file == truth)) if truth else None,
         float_accuracy=float(np.mean(in_float == truth)) if truth else None,
-        flash_kib=npu.flash_kib if npu else next(iter(report.file_bytes.values())) / 1024,
-        sram_kib=npu.sram_kib if npu else report.arena_bytes and report.arena_bytes / 1024,
-        cycles=npu.cycles if npu else None,
+        flash_kib=flash_kib,
+        sram_kib=sram_kib,
+        cycles=cycles,
         changed=tuple(
             Change(sources[row], int(in_float[row]), int(in_file[row]), truth[row] if truth else None)
             for row in np.flatnonzero(in_float != in_file)
         ),
-        notes=tuple(filter(None, notes)),
+        notes=tuple(filter(None, (*notes, source_of_costs))),
     )
+
+
+def _costs(report: Report) -> tuple[float | None, float | None, int | None, str]:
+    """Flash, RAM and cycles, and a note of where they are from."""
+    if npu := report.npu:
+        note = "Costs on Ethos-U are Vela's estimates, and answers are those of the file before Vela."
+        return npu.flash_kib, npu.sram_kib + npu.dram_kib, npu.cycles, note
+    arena_kib = report.arena_bytes and report.arena_bytes / 1024
+    if core := report.core:
+        note = f"On {core.name}, the figure for cycles counts instructions in QEMU, and RAM is the arena alone."
+        return core.flash_bytes / 1024, arena_kib, core.instructions, note
+    name, size = next(iter(report.file_bytes.items()))
+    return None if name.endswith(".c") else size / 1024, arena_kib, None, ""  # Source text is not what is flashed.
 
 
 def _truth(
