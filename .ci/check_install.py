@@ -39,7 +39,9 @@ def check(versions: str, source: str | None, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("versions", nargs="?", choices=["newest", "lowest"], help="of the dependencies (default: both)")
-    parser.add_argument("--source", help="a URL for pip, such as git+file://localhost/path (default: a wheel of this checkout)")
+    parser.add_argument(
+        "--source", help="a URL for pip, such as git+file://localhost/path (default: a wheel of this checkout)"
+    )
     arguments = parser.parse_args()
     for versions in [arguments.versions] if arguments.versions else ["newest", "lowest"]:
         print(f"== With the {versions} dependencies", flush=True)

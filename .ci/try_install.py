@@ -11,7 +11,7 @@ from torch import nn
 
 import edgequant as eq
 
-TARGETS = ("litert", "tflite-micro", "tosa", "ethos-u55-128", "neutron", "xnnpack", "cadence")
+TARGETS = ("litert", "tflite-micro", "tosa", "ethos-u55-128", "neutron", "xnnpack", "cadence", "c")
 
 
 def command(*words: str) -> str:
