@@ -20,7 +20,8 @@ from benchmarks import measures
 from benchmarks.case import ROOT, Case
 from benchmarks.results import Row
 
-TARGETS = ("cortex-m55", "cortex-m4", "c")
+TUNED = ("cortex-m55", "cortex-m4")
+TARGETS = (*TUNED, "c")
 PRECISIONS = {"kws": ("a8w8", "a8w4", "a16w8"), "vww": ("a8w8",)}
 
 
@@ -91,7 +92,7 @@ def _costs(report: dict) -> dict:
 
 def _trained(case: Case) -> Iterator[Row]:
     for precision in PRECISIONS[case.name]:
-        for target in (*TARGETS, "litert"):
+        for target in (*TARGETS, "litert") if precision == "a8w8" else TUNED:
             folder: Path = case.ours(target, precision=precision).folder
             costs = _costs(json.loads((folder / "figures.json").read_text())) if target in TARGETS else {}
             accuracy = measures.accuracy(case.workload, eq.load(folder)(case.workload.evaluation.inputs))
@@ -103,7 +104,7 @@ def _untrained(model: nn.Module, shape: tuple[int, ...]) -> Iterator[Row]:
     with FlopCounterMode(display=False) as counter:
         model(samples[:1])
     multiplies = counter.get_total_flops() // 2
-    for target in TARGETS:
+    for target in TUNED:
         costs = _costs(eq.compile(model, samples, target).report.to_dict())
         each = f"{costs['Instructions'] / multiplies:.2f}"
         yield "Other networks", {"Target": target, "Multiplies": multiplies, "Instructions a multiply": each} | costs
