@@ -6,7 +6,7 @@ import pytest
 from edgequant._data.draws import Reservoir, one_in
 
 
-@pytest.mark.parametrize(("size", "count"), [(1, 512), (3, 84), (20, 20), (999, 4)])
+@pytest.mark.parametrize(("size", "count"), [(1, 512), (3, 84), (20, 20), (999, 2)])
 def test_a_reservoir_is_bounded_and_drawn_from_all_of_the_data(size, count):
     reservoir = Reservoir(512, 84, 400 if size > 1 else 2000, random.Random(0))
     for number in range(6000):

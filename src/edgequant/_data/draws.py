@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
-_LEAST_KEPT = 4
+_LEAST_KEPT = 2
 
 
 def one_in(stretch: int, rng: random.Random) -> Iterator[bool]:

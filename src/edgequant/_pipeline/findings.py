@@ -15,6 +15,7 @@ SIXTEEN_BITS = "or use 16 bits ('a16w8') if the target has them"
 _COLLAPSED_DB, _COLLAPSED_AGREEMENT, _LOW_DB = 6.0, 0.6, 12.0
 _RARE_LOSS_DB = 6.0
 _OUTLIER = 20.0  # Times the typical sample's size. One in the ranges leaves the others under 4 of their 8 bits.
+_MOST_COMPARED = 48
 _ALIKE = 1e-4  # Samples that differ by less of their size are one sample.
 
 
@@ -72,7 +73,8 @@ def calibration_warnings(samples: int, runs: Sequence[Run], names: Sequence[str]
             f"The calibration data is too little: {counted(samples, 'sample')}, so none was held out. The build will "
             "fit other inputs worse than the figures here say. Pass about a hundred real samples."
         )
-    inputs = list(zip(*(run.inputs for run in runs), strict=True))
+    compared = runs[:_MOST_COMPARED]
+    inputs = list(zip(*(run.inputs for run in compared), strict=True))
     distinct = [_distinct(arrays) for arrays in inputs]
     is_constant = [
         count == 1 and (len(runs) > 1 or _is_flat(each[0])) for count, each in zip(distinct, inputs, strict=True)
@@ -83,10 +85,10 @@ def calibration_warnings(samples: int, runs: Sequence[Run], names: Sequence[str]
                 f"The calibration data for the input {name!r} is constant: it is the same in every sample that was "
                 "compared. The build fits those values alone, so pass real, varied samples."
             )
-    if 1 < max(distinct) < min(FEWEST_SAMPLES, len(runs) / 2) and any(each[0].dtype.kind == "f" for each in inputs):
+    if 1 < max(distinct) < min(FEWEST_SAMPLES, len(compared) / 2) and any(each[0].dtype.kind == "f" for each in inputs):
         yield (
-            f"The calibration data repeats itself: {len(runs)} samples that were compared hold only {max(distinct)} "
-            "different ones. The build and its figures fit those alone, so pass real, varied samples."
+            f"The calibration data repeats itself: {len(compared)} samples that were compared hold only "
+            f"{max(distinct)} different ones. The build and its figures fit those alone, so pass real, varied samples."
         )
     if (sizes := np.sort(sizes_of(runs)))[-1] > _OUTLIER * max(sizes[len(sizes) * 9 // 10 - 1], 1):
         largest = runs[int(sizes_of(runs).argmax())]

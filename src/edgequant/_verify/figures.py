@@ -7,7 +7,7 @@ import numpy as np
 
 from edgequant._report import OutputQuality
 
-from .quality import decibels, sqnr_db
+from .quality import decibels
 from .rare_runs import Rare
 from .slices import drowned_slice
 
@@ -43,11 +43,12 @@ def quality(name: str, exact: Arrays, got: Arrays, judged: int = 0, rare: Sequen
     if is_alike and exact[0].dtype.kind == "f" and exact[0].size:
         values, stored = np.stack(exact), np.stack(got)
         if count > 1:
-            varying = float(decibels(np.square(values - values.mean(0, float)).sum(), powers[:, 1].sum()))
+            mean = values.mean(0, float)
+            varying = float(decibels(sum(np.square(each - mean).sum() for each in values), powers[:, 1].sum()))
         if values.min() >= 0 and values.max() <= 1:  # A probability is small where its class is rare, to no harm.
             typical = max(typical, figure)
         else:
-            drowned = drowned_slice(values, stored, sqnr_db(values, stored))
+            drowned = drowned_slice(values, stored, float(decibels(*powers.sum(0))))
     return OutputQuality(
         name,
         figure,

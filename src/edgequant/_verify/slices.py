@@ -20,10 +20,8 @@ def drowned_slice(exact: np.ndarray, got: np.ndarray, whole_db: float) -> SliceQ
     for axis in range(1, exact.ndim):
         others = tuple(other for other in range(exact.ndim) if other != axis)
         peaks = sizes.max(others)
-        is_alive = (peaks * DEAD_RATIO > peaks.max()) & (
-            (sizes > 0).mean(others) > 0.5
-        )  # Not a ReLU that seldom fires.
-        small = np.flatnonzero(is_alive & (peaks * DROWNED_RATIO < peaks.max()))
+        small = np.flatnonzero((peaks * DROWNED_RATIO < peaks.max()) & (peaks * DEAD_RATIO > peaks.max()))
+        small = small[(sizes.take(small, axis) > 0).mean(others) > 0.5]  # Not a ReLU that seldom fires.
         is_large_share = len(small) >= _LEAST_SHARE * len(peaks)
         if not (len(small) and (is_large_share or len(peaks) <= _SHORT_AXIS)):
             continue
