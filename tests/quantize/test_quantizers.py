@@ -198,6 +198,13 @@ def test_a_range_covers_only_what_its_readers_can_tell_apart():
     assert parse(operators(converted)[0].args[0]).scale == pytest.approx(22 / 255)
 
 
+def test_an_inner_tensor_gives_up_a_rare_extreme_and_an_input_does_not():
+    x = torch.randn(400, 1000)
+    x[0, 0] = 30
+    first, _ = operators(stock(Net(lambda _, x: (x + x).abs()), (x,), eq.TOSAQuantizer("TOSA-1.0+INT")))
+    assert rounding(first).scale < 1.7 * parse(first.args[0]).scale
+
+
 def test_a_narrow_tensor_leaves_a_far_wider_shared_range():
     model = Net(lambda m, x, wide: (m.head(x), torch.cat([x, wide])), head=nn.Linear(8, 8))
     inputs = torch.randn(9, 8), 100 * torch.randn(9, 8)

@@ -6,9 +6,9 @@ from models import Net, small_cnn, sqnr, trained
 from torch import nn
 
 import edgequant as eq
+from edgequant._quantize.clipping import least_error_range
 from edgequant._quantize.plan import Grid
 from edgequant._recover import sweep
-from edgequant._recover.ranges import least_error_range
 
 IMAGE = (3, 12, 10)
 

@@ -15,6 +15,7 @@ from torch import fx
 from edgequant._capture import constant_value, run_node, run_stacked
 from edgequant._numerics import QParams
 from edgequant._ops import is_constant, shape_of
+from edgequant._quantize.clipping import clippable, least_error_range, own_lattice
 from edgequant._quantize.parameters import (
     Parameters,
     QuantizedWeight,
@@ -26,7 +27,6 @@ from edgequant._quantize.plan import Group, Interval, Layer, Plan
 
 from .evidence import Pool
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
-from .ranges import clippable, least_error_range, own_lattice
 from .simulation import Simulator, Values, varying
 
 

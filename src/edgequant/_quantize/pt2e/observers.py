@@ -13,6 +13,7 @@ from edgequant._quantize.ranges import RangeRule
 
 SYMMETRIC = (torch.per_tensor_symmetric, torch.per_channel_symmetric)
 PER_CHANNEL = (torch.per_channel_symmetric, torch.per_channel_affine)
+_KEPT_VALUES = 1 << 16
 
 
 class _Observer(ObserverBase):
@@ -35,6 +36,8 @@ class RangeObserver(_Observer):
     def __init__(self, *, averaging: float | None = None, eps: float = SMALLEST_SCALE, **spec: Any) -> None:
         super().__init__(**spec, eps=eps)
         self.averaging, self.member = averaging, 0
+        self.kept: list[Tensor] = []  # In calibration, an even share of the values, from which to clip the range.
+        self._share = 1.0
         self.register_buffer("min_val", torch.tensor([math.inf]))
         self.register_buffer("max_val", torch.tensor([-math.inf]))
 
@@ -49,7 +52,18 @@ class RangeObserver(_Observer):
         else:
             low, high = least.lerp(low, self.averaging), most.lerp(high, self.averaging)
         self.min_val[self.member], self.max_val[self.member] = low, high
+        if self.averaging is None:
+            self._keep(x.detach().flatten())
         return x
+
+    def _keep(self, values: Tensor) -> None:
+        generator = torch.Generator().manual_seed(len(self.kept))
+        if self._share < 1:
+            values = values[torch.randint(len(values), (math.ceil(len(values) * self._share),), generator=generator)]
+        self.kept.append(values.to("cpu", torch.float32, copy=True))
+        if (count := sum(map(len, self.kept))) > 2 * _KEPT_VALUES:
+            self.kept = [torch.cat(self.kept)[torch.randint(count, (_KEPT_VALUES,), generator=generator)]]
+            self._share *= _KEPT_VALUES / count
 
     def calculate_qparams(self, members: list[int] | slice = slice(None)) -> tuple[Tensor, Tensor]:
         grid = Grid(str(self.dtype).removeprefix("torch."), self.quant_min, self.quant_max, self.qscheme in SYMMETRIC)

@@ -10,19 +10,20 @@ from torchao.quantization.pt2e import FakeQuantizeBase
 from edgequant._capture import constant_value
 from edgequant._numerics import QParams
 from edgequant._ops import is_constant
+from edgequant._quantize.clipping import clippable, least_error_range
 from edgequant._quantize.groups import grouped
 from edgequant._quantize.parameters import activation_parameters, least_weight_scales
 from edgequant._quantize.plan import Group, Plan
 
 from .dialect import Dialect
-from .observers import Tap, observer_in
+from .observers import RangeObserver, Tap, observer_in
 from .view import View
 
 _decomposed = torch.ops.quantized_decomposed
 
 
 def settle(view: View, plan: Plan, dialect: Dialect) -> None:
-    """Split shared ranges that are far too wide, raise scales that are too fine, and tell the taps."""
+    """Split shared ranges that are far too wide, clip rare extremes, raise scales that are too fine, and tell the taps."""
     seen = {view.seen[node]: tap.seen for node, tap in _taps(view.seen).items() if tap.seen}
     plan = grouped(plan, view.graph, seen)
     chosen = _settle_activations(view, plan)
@@ -54,6 +55,11 @@ def _settle_activations(view: View, plan: Plan) -> dict[Group, QParams]:
             taps[group].append(tap)
             homes.setdefault(tap, group)
     observed = {group: _parameters(group, found) for group, found in taps.items()}
+    for group in clippable(plan, view.graph.output_node()):
+        if (observer := _sole_observer(group, taps)) is not None:
+            # Plain squared error, by which ExecuTorch's observers choose too.
+            clipped = group.grid.covering(*least_error_range(observer.kept, group.grid, observed[group].real_range, 1))
+            observed[group] = clipped if clipped.scale >= observer.eps else observed[group]
     chosen = activation_parameters(plan, lambda group: observed[group].real_range)
     for group, q in chosen.items():
         if q.scale < 1.01 * observed[group].scale or not taps[group] or taps[group][0].is_fixed:
@@ -61,6 +67,13 @@ def _settle_activations(view: View, plan: Plan) -> dict[Group, QParams]:
     for tap, group in homes.items():
         tap.settled = torch.tensor([chosen[group].scale]), torch.tensor([chosen[group].zero_point])
     return chosen
+
+
+def _sole_observer(group: Group, taps: Mapping[Group, list[Tap]]) -> RangeObserver | None:
+    """Ours, if it calibrated this group and kept no values of another."""
+    observer = taps[group][0].observer if taps[group] else None
+    others = (tap.observer for other, found in taps.items() if other is not group for tap in found)
+    return observer if isinstance(observer, RangeObserver) and observer.kept and observer not in others else None
 
 
 def _settle_weights(view: View, plan: Plan, chosen: Mapping[Group, QParams]) -> None:

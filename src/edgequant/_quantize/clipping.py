@@ -6,8 +6,9 @@ import torch
 from torch import fx
 
 from edgequant._numerics import QParams
-from edgequant._quantize.plan import Grid, Group, Interval, Plan
-from edgequant._quantize.ranges import flattened
+
+from .plan import Grid, Group, Interval, Plan
+from .ranges import flattened
 
 _BINS, _MOST_VALUES = 512, 2 << 20
 _STRIDES = (1, 5, 11, 17, 23, 37, 53, 101, 211)  # Primes, so that every channel is visited.
@@ -25,7 +26,9 @@ def clippable(plan: Plan, output: fx.Node) -> set[Group]:
     return {group for group in plan.results.values() if not group.fixed and group.grid.dtype == "int8"} - kept
 
 
-def least_error_range(chunks: Sequence[torch.Tensor], grid: Grid, seen: Interval) -> Interval:
+def least_error_range(
+    chunks: Sequence[torch.Tensor], grid: Grid, seen: Interval, clipping_weight: float = _CLIPPING_WEIGHT
+) -> Interval:
     """`seen` is the range on all the data, of which the chunks are a part."""
     low, high = min(seen[0], 0.0), max(seen[1], 0.0)
     if not 1e-30 < high - low < 1e30:
@@ -41,7 +44,7 @@ def least_error_range(chunks: Sequence[torch.Tensor], grid: Grid, seen: Interval
     lows, highs = (torch.linspace(1, 1 / 8, 57, dtype=torch.float64)[:, None] * end for end in (low, high))
     below, above = (lows - outward).clamp(min=0).square() @ counts, (outward - highs).clamp(min=0).square() @ counts
     spans = 2 * torch.maximum(-lows, highs.T) if grid.symmetric else highs.T - lows
-    errors = rounded * (spans / (grid.qmax - grid.qmin)).square() / 12 + _CLIPPING_WEIGHT * (below[:, None] + above)
+    errors = rounded * (spans / (grid.qmax - grid.qmin)).square() / 12 + clipping_weight * (below[:, None] + above)
     at_low, at_high = divmod(int(errors.argmin()), len(highs))
     return float(lows[at_low]), float(highs[at_high])
 
