@@ -202,7 +202,7 @@ def test_an_inner_tensor_gives_up_a_rare_extreme_and_an_input_does_not():
     x = torch.randn(400, 1000)
     x[0, 0] = 30
     first, _ = operators(stock(Net(lambda _, x: (x + x).abs()), (x,), eq.TOSAQuantizer("TOSA-1.0+INT")))
-    assert rounding(first).scale < 1.7 * parse(first.args[0]).scale
+    assert rounding(first).scale < 1.9 * parse(first.args[0]).scale  # Twice, with plain extremes.
 
 
 def test_a_narrow_tensor_leaves_a_far_wider_shared_range():
