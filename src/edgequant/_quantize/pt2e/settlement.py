@@ -23,7 +23,7 @@ _decomposed = torch.ops.quantized_decomposed
 
 
 def settle(view: View, plan: Plan, dialect: Dialect) -> None:
-    """Split shared ranges that are far too wide, clip rare extremes, raise scales that are too fine, and tell the taps."""
+    """Split far too wide shared ranges, clip rare extremes, raise too fine scales, and tell the taps."""
     seen = {view.seen[node]: tap.seen for node, tap in _taps(view.seen).items() if tap.seen}
     plan = grouped(plan, view.graph, seen)
     chosen = _settle_activations(view, plan)
