@@ -87,8 +87,15 @@ def test_the_plain_model_s_own_costs_are_a_budget_that_it_meets(model, npu):
 
 
 def test_a_cost_that_cannot_be_met_gives_the_closest(model, npu):
-    with pytest.raises(eq.Error, match=r"closest result \(a8w2, SQNR .*flash_kib \d.*for at most 1\b"):
-        eq.compile(model, SAMPLES, npu, effort="fast", budget=eq.Budget(flash_kib=1))
+    with pytest.raises(eq.Error, match=r"closest result \(a8w2, SQNR .*flash_kib \d.*for at most 3\b"):
+        eq.compile(model, SAMPLES, npu, effort="fast", budget=eq.Budget(flash_kib=3))
+
+
+def test_flash_that_the_weights_alone_pass_is_refused_before_the_data_is_read(model):
+    batches = iter(SAMPLES.split(1))
+    with pytest.raises(eq.Error, match="weights alone take over"):
+        eq.compile(model, batches, budget=eq.Budget(flash_kib=1))
+    assert len(list(batches)) > 100
 
 
 def test_bits_that_save_nothing_are_kept_and_16_are_used_only_when_needed(model):

@@ -9,7 +9,10 @@ from typing import Any
 import torch
 
 from edgequant._backends.table import backend
+from edgequant._capture import constant_value
 from edgequant._errors import Error, users_code
+from edgequant._ops import is_constant
+from edgequant._quantize.plan import Plan
 from edgequant._targets import Target
 
 COSTS = ("flash_kib", "cycles", "sram_kib")
@@ -59,6 +62,22 @@ def require_measurable(budget: Budget, target: Target) -> None:
     for name, obstacle in obstacles.items():
         if obstacle and getattr(budget, name) is not None:
             raise Error(f"Budget: {name} cannot be measured for target {target.name}: {obstacle}. Leave it out.")
+
+
+def require_room(budget: Budget, plan: Plan) -> None:
+    """Refuse before calibration what no precision can reach. A weight that even 2 bits keep takes at least one."""
+    bits = {}
+    for layer in (layer for layer in plan.weighted() if is_constant(layer.call.weight)):
+        sizes = (
+            constant_value(layer.call.weight).movedim(layer.call.roles.channel_axis, 0).unsqueeze(-1).flatten(1).abs()
+        )
+        # Equal weights are stored once.
+        bits[sizes.shape, float(sizes.sum())] = int((2 * sizes > sizes.amax(1, keepdim=True)).sum())
+    if budget.flash_kib and (least := sum(bits.values()) / 8 / 1024) > budget.flash_kib:
+        raise Error(
+            f"The budget cannot be met: the weights alone take over {least:,.1f} KiB of flash at any precision, and "
+            f"flash_kib is {budget.flash_kib:g}. Loosen the budget, or use a smaller model."
+        )
 
 
 @torch.no_grad()

@@ -25,6 +25,7 @@ from edgequant._report import Goal, Placement
 from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, estimate
 
+from .budget import require_room
 from .candidate import Candidate, Measured
 from .float_graph import float_graph
 from .observations import Observed, observe
@@ -83,6 +84,8 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     if options.recipe:
         options = replace(options, selection=options.recipe.applied_to(captured.module.graph, options.selection))
     plan = _plan(options, captured)
+    if options.budget:
+        require_room(options.budget, plan)
     notes += tuple(widened_overrides(plan, options.selection))
     return Problem(options, captured, plan, observe(options, captured, plan, samples), notes)
 
