@@ -90,10 +90,11 @@ def calibration_warnings(samples: int, runs: Sequence[Run], names: Sequence[str]
             f"The calibration data repeats itself: {len(compared)} samples that were compared hold only "
             f"{max(distinct)} different ones. The build and its figures fit those alone, so pass real, varied samples."
         )
-    if (sizes := np.sort(sizes_of(runs)))[-1] > _OUTLIER * max(sizes[len(sizes) * 9 // 10 - 1], 1):
-        largest = runs[int(sizes_of(runs).argmax())]
+    sizes, _ = sizes_of(runs)
+    if sizes.max() > _OUTLIER * max(np.percentile(sizes, 90, method="lower"), 1):
+        largest = runs[int(sizes.argmax())]
         yield (
-            f"Calibration sample {largest.number} is {sizes[-1]:,.0f} times as large as the typical one. If that is a "
+            f"Calibration sample {largest.number} is {sizes.max():,.0f} times as large as the typical one. If that is a "
             "fault, remove it: the ranges and the figures follow the largest samples."
         )
 

@@ -31,21 +31,23 @@ class Rare(NamedTuple):
     is_expected: bool  # If not, it counts only towards an interval's low end.
 
 
-def sizes_of(runs: Sequence[Run]) -> np.ndarray:
-    """Each run's peak over the typical run's, in whichever float input that is greatest."""
-    peaks = np.array([[np.abs(run.inputs[index]).max(initial=0) for index in _scalable(runs)] for run in runs], float)
-    return (peaks / np.median(peaks, 0)).max(1, initial=0)
+def sizes_of(runs: Sequence[Run]) -> tuple[np.ndarray, list[int]]:
+    """Each run's peak over the typical run's, in whichever input that is greatest; and the inputs whose peaks vary."""
+    peaks = np.array([[np.abs(x).max(initial=0) * (x.dtype.kind == "f") for x in run.inputs] for run in runs], float)
+    typical = np.median(peaks, 0)
+    varying = np.flatnonzero((typical > 0) & np.isfinite(peaks).all(0) & (peaks.max(0) > typical))
+    return (peaks[:, varying] / typical[varying]).max(1, initial=0), varying.tolist()
 
 
 def rare_runs(module: fx.GraphModule, runs: Sequence[Run], each: int) -> list[Rare]:
     """`each` for every stratum that lies beyond the runs, with the float graph's outputs. Often there is none."""
-    if len(runs) < _FEWEST_RUNS or not _scalable(runs):
+    (sizes, scalable), normal = sizes_of(runs), NormalDist()
+    if len(runs) < _FEWEST_RUNS or not scalable:
         return []
-    sizes, normal = sizes_of(runs), NormalDist()
     largest = np.argsort(-sizes)[: max(len(runs) // 4, 6)]
     scores = [normal.inv_cdf(1 - (rank + 0.5) / len(runs)) for rank in range(len(largest))]
     slope, start = np.polyfit(scores, np.log(sizes[largest]), 1)
-    found, scalable = [], _scalable(runs)
+    found = []
     strata, stretch = ((*_STRATA, _UNLUCKY), _STEEPER) if slope > _LONG_SLOPE else (_STRATA, 1.0)
     for share, larger in strata:
         size = np.exp(start + slope * (np.mean(scores) + stretch * (normal.inv_cdf(1 - larger) - np.mean(scores))))
@@ -56,12 +58,3 @@ def rare_runs(module: fx.GraphModule, runs: Sequence[Run], each: int) -> list[Ra
             if all(np.isfinite(output).all() for output in run.outputs):
                 found.append(Rare(run, share / each, (share, larger) in _STRATA))
     return found
-
-
-def _scalable(runs: Sequence[Run]) -> list[int]:
-    def has_a_size(arrays: Sequence[np.ndarray]) -> bool:
-        peaks = np.array([np.abs(array).max(initial=0) for array in arrays], float)
-        return bool(np.median(peaks) > 0 and np.isfinite(peaks).all() and peaks.max() > np.median(peaks))
-
-    sides = enumerate(zip(*(run.inputs for run in runs), strict=True))
-    return [index for index, arrays in sides if arrays[0].dtype.kind == "f" and has_a_size(arrays)]
