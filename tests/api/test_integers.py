@@ -21,7 +21,7 @@ def moved(x):
     return torch.cat([x, x], 1)[:, 1::2], F.pad(x, (1, 2)), x.view(1, 2, 3).mT, x[..., None].expand(1, 6, 3), x.sum(1)
 
 
-@pytest.mark.parametrize("target", ["litert", "tflite-micro", "tosa"])
+@pytest.mark.parametrize("target", [pytest.param("litert", marks=pytest.mark.exhaustive), "tflite-micro", "tosa"])
 @pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int64], ids=str)
 def test_results_are_exact(dtype, target):
     torch.manual_seed(0)
@@ -32,7 +32,7 @@ def test_results_are_exact(dtype, target):
         assert [y.long().tolist() for y in build(x)] == [y.long().tolist() for y in function(x)]
 
 
-@pytest.mark.parametrize("target", ["litert", "tflite-micro", "tosa"])
+@pytest.mark.parametrize("target", [pytest.param("litert", marks=pytest.mark.exhaustive), "tflite-micro", "tosa"])
 def test_a_model_may_take_raw_pixels(target):
     torch.manual_seed(0)
     model = Net(lambda m, x: m.conv(x.permute(0, 3, 1, 2) / 255), conv=torch.nn.Conv2d(3, 4, 3))

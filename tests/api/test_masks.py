@@ -52,7 +52,7 @@ def prepared(function, draw):
     return model, [(uniform(1, 6, 16), draw()) for _ in range(112)]
 
 
-@pytest.mark.parametrize("target", ["litert", "tosa"])
+@pytest.mark.parametrize("target", ["litert", pytest.param("tosa", marks=pytest.mark.exhaustive)])
 @pytest.mark.parametrize("name", CASES)
 def test_a_fill_takes_none_of_the_range(name, target):
     model, samples = prepared(*CASES[name])

@@ -12,7 +12,10 @@ from torch import nn
 
 import edgequant as eq
 
-EXAMPLES, SEED = int(os.environ.get("FUZZ_EXAMPLES", 12)), int(os.environ.get("FUZZ_SEED", 0))
+EXAMPLES, SEED = (
+    int(os.environ.get("FUZZ_EXAMPLES", 12 if os.environ.get("EXHAUSTIVE") else 3)),
+    int(os.environ.get("FUZZ_SEED", 0)),
+)
 # The table's rows that take one float tensor of any sign. Each is used wherever it runs on the shape at hand.
 ROWS = {
     name: row.module

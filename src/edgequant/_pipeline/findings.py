@@ -94,8 +94,8 @@ def calibration_warnings(samples: int, runs: Sequence[Run], names: Sequence[str]
     if sizes.max() > _OUTLIER * max(np.percentile(sizes, 90, method="lower"), 1):
         largest = runs[int(sizes.argmax())]
         yield (
-            f"Calibration sample {largest.number} is {sizes.max():,.0f} times as large as the typical one. If that is a "
-            "fault, remove it: the ranges and the figures follow the largest samples."
+            f"Calibration sample {largest.number} is {sizes.max():,.0f} times as large as the typical one. If that is "
+            "a fault, remove it: the ranges and the figures follow the largest samples."
         )
 
 

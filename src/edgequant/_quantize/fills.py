@@ -7,7 +7,9 @@ import torch
 from torch import fx
 
 from edgequant._capture import constant_value
+from edgequant._capture.marks import SCORES
 from edgequant._ops import Call, is_constant, is_float, read
+from edgequant._ops.elementwise import SOFTMAX
 from edgequant._transform.attention import MASK_FILL
 
 _HUGE, _GAP = 9e3, 4.0
@@ -32,7 +34,7 @@ def harmless_fills(graph: fx.Graph) -> dict[fx.Node, Fill]:
 
 
 def _wish(call: Call, operand: fx.Node, after: Fill | None) -> Fill | None:
-    op = call.op
+    op = SOFTMAX if SCORES in call.node.meta else call.op
     if op.ignores or after is None:
         return Fill(*op.ignores) if op.ignores else None
     if op.monotone or op.pads:
