@@ -21,7 +21,7 @@ from benchmarks.results import Row
 
 WORKLOADS = ("tricky", "kws", "vww", "resnet18", "efficientnet_lite0")
 LARGE = WORKLOADS[3:]
-SEEDS, CALIBRATION, FRESH, FRESH_IF_LARGE = range(5), 100, 400, 100
+SEEDS, CALIBRATION, FRESH, FRESH_IF_LARGE = range(5), 100, 400, 50
 Calls = Sequence[tuple[torch.Tensor, ...]]
 
 
