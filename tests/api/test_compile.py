@@ -148,6 +148,7 @@ def test_a_recurrent_state_has_one_scale_in_and_out(cell, tmp_path):
 
 
 @pytest.mark.parametrize("effort", ["fast", "default"])
+@pytest.mark.exhaustive
 def test_recurrent_weights_are_stored_once(effort):
     model = Net(lambda m, x: m.rnn(x)[0], rnn=nn.GRU(8, 96, batch_first=True))
     sizes = [len(eq.compile(model, uniform(32, steps, 8), effort=effort).files["tflite"]) for steps in (2, 4)]
@@ -208,7 +209,10 @@ REFUSALS = {
 }
 
 
-@pytest.mark.parametrize("message", REFUSALS)
+# Exporting so many steps is slow.
+@pytest.mark.parametrize(
+    "message", [pytest.param(each, marks=pytest.mark.exhaustive if "unrolls" in each else ()) for each in REFUSALS]
+)
 def test_bad_input_gets_a_clear_error(message):
     with pytest.raises(eq.Error, match=message):
         REFUSALS[message]()

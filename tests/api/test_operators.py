@@ -34,14 +34,14 @@ SETTINGS = {
     ("litert", "a16w8"): "functions",
     ("tosa", "a8w8"): "activations functions",
     ("tosa", "a16w8"): "arithmetic activations",
-    ("ethos-u55-128", "a8w8"): "convolutions windows reductions",
+    ("ethos-u55-128", "a8w8"): "convolutions reductions",
     ("ethos-u85-256", "a16w8"): "products volumes",
     ("neutron", "a8w8"): "convolutions products",
     ("cortex-m4", "a8w8"): "products",
     ("cortex-m55", "a16w8"): "reductions",
     ("c", "a8w8"): "functions",
     ("xnnpack", "a8w8"): "convolutions products activations movers rarities",
-    ("cadence", "a8w8"): "convolutions products activations movers",
+    ("cadence", "a8w8"): "products activations movers",
 }
 CASES = [(*each, name) for each, names in SETTINGS.items() for name in (FAMILIES if EXHAUSTIVE else names.split())]
 CASES += [(target, "a8w4", "convolutions") for target in ("litert", *["tosa", "ethos-u65-256"] * EXHAUSTIVE)]

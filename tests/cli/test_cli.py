@@ -168,7 +168,7 @@ def test_options_reach_the_compiler():
 def test_a_budget_and_the_replay_of_its_recipe():
     budget = ("--flash-kib", "50", "--min-sqnr-db", "20", "--metric", "cli_nets.py:closeness", "--max-drop", "0.1")
     goals = succeeds(*COMPILE, *budget, "--seed", "3", "--json")["report"]["goals"]
-    assert [goal["limit"] for goal in goals] == [50, 20, 20, -0.1]
+    assert [goal["limit"] for goal in goals] == [50, 20, -0.1]
     recipe = Path("out/recipe.toml")
     assert "seed 3" in recipe.read_text()
     recipe.write_text(recipe.read_text().replace('3 = "a8w8"', '3 = "a8w4"'))

@@ -208,6 +208,7 @@ def train_as_one_of_two(rank, folder):
     distributed.destroy_process_group()
 
 
+@pytest.mark.exhaustive
 def test_two_processes_end_with_identical_scales(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parent)
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", next(name for _, name in socket.if_nameindex() if name.startswith("lo")))
@@ -220,6 +221,7 @@ def test_two_processes_end_with_identical_scales(tmp_path, monkeypatch):
     assert first == second
 
 
+@pytest.mark.exhaustive
 def test_the_example_fine_tunes_and_deploys(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     results = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "qat.py"))

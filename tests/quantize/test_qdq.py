@@ -234,6 +234,7 @@ def test_a_float_type_has_no_zero_point():
         eq.qdq.validate_quant_zeropoints(0, torch.float32, False)
 
 
+@pytest.mark.exhaustive
 def test_the_names_are_at_the_top_level_and_need_no_executorch():
     script = (
         "import sys; sys.modules['executorch'] = None; import edgequant as eq;"

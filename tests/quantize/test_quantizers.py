@@ -178,6 +178,7 @@ def torchaos_config(**changes):
 
 
 @pytest.mark.parametrize("config", [CONFIG, torchaos_config()], ids=["ours", "histogram"])
+@pytest.mark.exhaustive
 def test_infinite_masks_and_constant_data(config):
     mask = torch.full((6, 6), -torch.inf).triu(1)
     model, x = Net(lambda _, x: (x @ x.mT + mask).softmax(-1) @ x), torch.randn(3, 6, 4) / 2

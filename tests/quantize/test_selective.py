@@ -143,6 +143,7 @@ def converted_mobilenet(mobilenet, quantizer):
     return eq.convert(prepared)
 
 
+@pytest.mark.exhaustive
 def test_mobilenet_by_type(mobilenet):
     from torchvision.ops.misc import Conv2dNormActivation
 

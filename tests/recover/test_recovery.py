@@ -56,11 +56,13 @@ def test_every_weighted_operator_gains_at_4_bits(name):
 
 
 @pytest.mark.parametrize("target", ["tflite-micro", "tosa", "ethos-u55-128", "neutron", "xnnpack"])
+@pytest.mark.exhaustive
 def test_every_target_gains(target):
     fast, default = (decibels(small_cnn(), IMAGE, target, precision="a8w4", effort=e) for e in ("fast", "default"))
     assert default > fast + 4
 
 
+@pytest.mark.exhaustive
 def test_weights_in_groups_gain():
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 8))

@@ -68,6 +68,7 @@ def test_a_floor_is_kept_on_held_out_samples_with_fewer_bits_and_overrides_stand
     assert precisions(build)["2"] == "a8w7" and precisions(build)["5"] in ("a8w4", "a8w5")
 
 
+@pytest.mark.exhaustive
 def test_vela_plans_for_the_sram_that_there_is(npu, tmp_path):
     torch.manual_seed(0)
     wide = nn.Sequential(nn.Conv2d(4, 32, 3), nn.ReLU(), nn.Conv2d(32, 32, 3), nn.ReLU(), nn.Conv2d(32, 4, 1)).eval()
@@ -79,6 +80,7 @@ def test_vela_plans_for_the_sram_that_there_is(npu, tmp_path):
     assert eq.compile(wide, samples, npu, effort="fast", recipe=tmp_path).files["vela"] == build.files["vela"]
 
 
+@pytest.mark.exhaustive
 def test_the_plain_model_s_own_costs_are_a_budget_that_it_meets(model, npu):
     options = {"effort": "fast", "precision": "a16w8"}
     plain = eq.compile(model, SAMPLES, npu, **options).report
@@ -139,6 +141,7 @@ def test_a_floor_needs_a_sample_to_hold_out(model):
         eq.compile(model, SAMPLES[:1], budget=eq.Budget(min_sqnr_db=10))
 
 
+@pytest.mark.exhaustive
 def test_at_the_best_effort_the_final_candidate_has_that_effort(model):
     build = eq.compile(model[:1], SAMPLES, effort="best", budget=eq.Budget(min_sqnr_db=20))
     assert (build.report.effort, build.report.precision) == ("best", "a8w8")
@@ -164,6 +167,7 @@ def test_uint8_ports_stay_8_bits_wide(model):
     assert {port.dtype for port in build.report.interface} == {"uint8"}
 
 
+@pytest.mark.exhaustive
 def test_the_arena_of_tflite_micro_limits_the_16_bit_layers(model):
     pytest.importorskip("tflite_micro")
     limit = eq.compile(model, SAMPLES, "tflite-micro", effort="fast").report.arena_bytes / 1024
@@ -184,6 +188,7 @@ def test_a_metric_is_given_the_float_model_and_then_real_builds(model, npu):
     assert 0.9 <= metric(build) < 0.96 and build.report.goals[0].reached == pytest.approx(float(metric(build)))
 
 
+@pytest.mark.exhaustive
 def test_a_wrong_cost_model_is_corrected_by_the_real_file(model, npu, monkeypatch):
     honest = searching.narrow_costs
     monkeypatch.setattr(searching, "narrow_costs", lambda *args: honest(*args) * [[[0.6]], [[1]], [[1]]])

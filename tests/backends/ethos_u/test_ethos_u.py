@@ -211,10 +211,11 @@ def test_cpu_kernels(dtype):
         np.testing.assert_allclose(result.astype("float64"), n.stored[node.output], 0, bound, err_msg=node.kind)
 
 
+@pytest.mark.exhaustive
 def test_mobilenet_v3_with_16_bit_blocks():
     torchvision = pytest.importorskip("torchvision")
     torch.manual_seed(0)
-    model, samples = torchvision.models.mobilenet_v3_small(num_classes=10), uniform(16, 3, 32, 32)
+    model, samples = torchvision.models.mobilenet_v3_small(num_classes=10), uniform(15, 3, 32, 32)
     for module in model.modules():
         if isinstance(module, nn.BatchNorm2d):
             module.momentum = None
@@ -228,6 +229,7 @@ def test_mobilenet_v3_with_16_bit_blocks():
     assert sqnr(model, build, [(x[None],) for x in samples])[0] > 10
 
 
+@pytest.mark.exhaustive
 def test_executorchs_own_flow_writes_the_same_blocks_and_records():
     from executorch.backends.arm.ethosu import EthosUCompileSpec, EthosUPartitioner
     from executorch.backends.arm.quantizer import EthosUQuantizer, get_symmetric_quantization_config

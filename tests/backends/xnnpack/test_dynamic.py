@@ -104,6 +104,7 @@ def test_an_embedding_is_stored_as_integers(precision, bytes_each, floor):
     assert decibels(model(ids), build(ids)) > floor
 
 
+@pytest.mark.exhaustive
 def test_static_precision_takes_dynamic_shapes():
     torch.manual_seed(0)
     parts = {"conv": nn.Conv2d(3, 8, 3), "head": nn.Linear(8, 4)}
@@ -117,6 +118,7 @@ def test_static_precision_takes_dynamic_shapes():
     assert not build.report.float_operators
 
 
+@pytest.mark.exhaustive
 def test_a_hugging_face_encoder_takes_keywords_and_a_mask():
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)
@@ -161,6 +163,7 @@ def test_dynamic_shapes_that_cannot_be_are_refused(target, shapes, message):
         eq.compile(small_cnn(), uniform(4, 3, 12, 10), target, dynamic_shapes=shapes)
 
 
+@pytest.mark.exhaustive
 def test_the_best_effort_learns_on_samples_of_many_lengths():
     torch.manual_seed(0)
     model = Net(lambda m, x: m.b(m.a(x).relu().mean(1)), a=nn.Linear(32, 32), b=nn.Linear(32, 8)).eval()

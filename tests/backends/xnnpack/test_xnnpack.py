@@ -49,6 +49,7 @@ def test_the_file_carries_the_manifests_scales(cnn, tmp_path):
 
 
 @pytest.mark.parametrize(("io", "dtype"), [("uint8", "uint8"), ("float", "float32")])
+@pytest.mark.exhaustive
 def test_other_interfaces_give_the_same_results(cnn, io, dtype):
     build, _ = compiled(small_cnn(), (1, 3, 12, 10), io=io)
     x = uniform(1, 3, 12, 10)
@@ -107,7 +108,7 @@ def test_float_operators_get_the_order_of_axes_that_they_need():
 
 def test_a_ratio_beyond_xnnpacks_limits_would_not_work(monkeypatch):
     """So the check above is needed, and such a file is no build."""
-    monkeypatch.setattr("edgequant._backends.xnnpack.forms._RATIOS", {})
+    monkeypatch.setattr("edgequant._backends.xnnpack.forms.RATIOS", {})
     quantized = torch.ops.quantized_decomposed
 
     def rounded(x, scale):
@@ -139,6 +140,7 @@ def test_tiny_channels_keep_their_own_scales():
     assert compiled(model, (1, 16))[1][0] > 35
 
 
+@pytest.mark.exhaustive
 def test_a_graph_from_executorchs_own_quantizer_is_lowered():
     from executorch.backends.xnnpack.quantizer import xnnpack_quantizer as theirs
     from torchao.quantization.pt2e.quantize_pt2e import convert_pt2e, prepare_pt2e
