@@ -19,6 +19,11 @@ def test_every_released_name_parameter_and_flag_is_still_there():
     assert set((STORED / "interface_0.1.txt").read_text().splitlines()) - set(lines()) == set()
 
 
+def test_nothing_becomes_public_by_accident():
+    """To add to the interface: python tests/public_interface.py > tests/public_interface.txt"""
+    assert lines() == (STORED.parent / "public_interface.txt").read_text().splitlines()
+
+
 def test_a_recipe_of_format_1_gives_its_precisions():
     report = eq.compile(small_cnn(), SAMPLES, effort="fast", recipe=STORED / "recipe_version_1.toml").report
     precisions = {layer.module: layer.precision for layer in report.layers}
