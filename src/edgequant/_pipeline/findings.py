@@ -39,8 +39,8 @@ def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
     for rare, output in at_risk[:1]:
         yield (
             "The samples' size has a long tail, so larger ones than any of them are to be expected, and will be "
-            f"clipped. With those, the output {output.name!r} may keep only {rare:.0f} dB, not {output.sqnr_db:.0f}. "
-            "Calibrate on more samples, the largest among them, or limit the input's range."
+            f"clipped. With those, the output {output.name!r} may keep as little as {rare:.0f} dB, not "
+            f"{output.sqnr_db:.0f}. Calibrate on more samples, the largest among them, or limit the input's range."
         )
 
 

@@ -33,7 +33,7 @@ class OutputQuality:
     agreement_interval: tuple[float, float] | None = None
     typical_db: float | None = None  # Of the median sample.
     varying_db: float | None = None  # Of what is left without the mean over the samples.
-    with_rare_db: float | None = None  # With the samples that a long tail will bring.
+    with_rare_db: float | None = None  # With the samples that a long tail may bring.
     is_constant: bool = False  # In the float model.
 
 

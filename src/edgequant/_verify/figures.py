@@ -29,8 +29,8 @@ def quality(name: str, exact: Arrays, got: Arrays, judged: int = 0, rare: Sequen
     figure, _, high = intervals[0]
     low = min(low for _, low, _ in intervals)
 
-    def with_rare(level: float, shares: list[float]) -> float:
-        signal, (rare_signal, rare_noise) = powers[:, 0].mean(), np.array(shares) @ rare_powers
+    def with_rare(level: float) -> float:
+        signal, (rare_signal, rare_noise) = powers[:, 0].mean(), np.array([each.share for each in rare]) @ rare_powers
         return min(level, float(decibels(signal + rare_signal, signal / 10 ** (level / 10) + rare_noise)))
 
     agreement = agreement_interval = varying = drowned = None
@@ -54,11 +54,11 @@ def quality(name: str, exact: Arrays, got: Arrays, judged: int = 0, rare: Sequen
         figure,
         agreement,
         drowned,
-        sqnr_interval=(with_rare(low, [each.share for each in rare]), high),
+        sqnr_interval=(with_rare(low), high),
         agreement_interval=agreement_interval,
         typical_db=typical,
         varying_db=varying,
-        with_rare_db=with_rare(figure, [each.share * each.is_expected for each in rare]) if rare else None,
+        with_rare_db=with_rare(figure) if rare else None,
         is_constant=is_alike and count > 1 and all(np.array_equal(exact[0], other) for other in exact),
     )
 

@@ -28,7 +28,6 @@ _BEYOND = 1.25  # Ranges have about so much to spare, or clip little there.
 class Rare(NamedTuple):
     run: Run
     share: float  # Of all samples, for which it stands.
-    is_expected: bool  # If not, it counts only towards an interval's low end.
 
 
 def sizes_of(runs: Sequence[Run]) -> tuple[np.ndarray, list[int]]:
@@ -56,5 +55,5 @@ def rare_runs(module: fx.GraphModule, runs: Sequence[Run], each: int) -> list[Ra
             inputs = [torch.tensor(x * factor if n in scalable else x)[None] for n, x in enumerate(runs[index].inputs)]
             run = Run.of(inputs, run_stacked(module, inputs), 0)
             if all(np.isfinite(output).all() for output in run.outputs):
-                found.append(Rare(run, share / each, (share, larger) in _STRATA))
+                found.append(Rare(run, share / each))
     return found
