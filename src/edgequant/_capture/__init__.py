@@ -3,5 +3,5 @@
 from .edits import add_constant, constant_value, set_constant
 from .execution import run_node, run_stacked
 from .export import Captured, capture, flat_copy
-from .marks import FLOAT, STATE_OUTPUT, WIDE
+from .marks import FLOAT, STATE_OUTPUT, WIDE, widen
 from .spelling import require_supported

@@ -1,10 +1,26 @@
 """Keys of `node.meta` by which one step tells a later one what the graph no longer shows."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from torch import fx
+
 COMPOSITE = "edgequant_composite"  # The name of the operator that the node is a part of.
-WIDE = "edgequant_wide"  # 8 bits are too few for the node.
+WIDE = "edgequant_wide"  # A `Wide`: 8 bits are too few for the node.
 STATE_OUTPUT = "edgequant_state_output"  # On an input: the index of the output that is fed back to it.
 FLOAT = "edgequant_float"  # The node was left in float on purpose, whatever is quantized around it.
 FOLDED = "edgequant_folded"  # On an input: the modules whose arithmetic on it may have gone into the first layer.
 REFUSED = "edgequant_refused"  # Why the node could not be decomposed.
 PEAK = "edgequant_peak"  # On a fused function: the greatest magnitude that its input was seen to have.
 SCORES = "edgequant_scores"  # On a part of a softmax that reads its scores: their axis.
+
+
+class Wide(NamedTuple):
+    reason: str  # It ends the report's "Widened to 16-bit activations, as ...".
+    weighted: bool  # Whether it holds for a convolution or a linear layer too.
+
+
+def widen(nodes: Iterable[fx.Node], reason: str, *, weighted: bool = False) -> None:
+    """Ask for 16-bit activations. The Plan grants them where the target has them and no override says otherwise."""
+    for node in nodes:
+        node.meta[WIDE] = Wide(reason, weighted)

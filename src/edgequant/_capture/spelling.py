@@ -12,7 +12,7 @@ from edgequant._ops import Unsupported, arguments, module_of, read, source_line
 
 from .decompositions import Rule
 from .edits import add_constant, constant_value, mutates, replace_with, substitute
-from .marks import COMPOSITE, REFUSED, WIDE
+from .marks import COMPOSITE, REFUSED, widen
 from .mutation import remove_mutation
 
 _QUANTIZATION = ("quantized_decomposed", "torchao")
@@ -70,8 +70,8 @@ def decompose(node: Any, rule: Rule) -> list[fx.Node]:
         remove_mutation(node.graph)
     for part in parts:
         part.meta[COMPOSITE] = name
-        if rule.wide:
-            part.meta[WIDE] = True
+    if rule.wide:
+        widen(parts, rule.wide if isinstance(rule.wide, str) else f"8 bits are too few inside {name}")
     return parts
 
 

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from edgequant._capture.edits import constant_value, replace_with
-from edgequant._capture.marks import SCORES, WIDE
+from edgequant._capture.marks import SCORES, widen
 from edgequant._numerics import QParams
 from edgequant._ops import Call, arguments, dtype_of, example_shape, is_constant, shape_of
 from edgequant._quantize.plan import Plan, Step
@@ -47,8 +47,7 @@ def _softmax(call: Call) -> list[fx.Node]:
     parts = replace_with(call.node, in_parts, *call.inputs)
     for part in parts[:3]:
         part.meta[SCORES] = axis
-    for part in parts if is_long else ():
-        part.meta[WIDE] = True
+    widen(parts if is_long else (), "the terms of a long softmax are too small for 8 bits")
     return parts
 
 

@@ -19,7 +19,8 @@ from edgequant._data.samples import Samples
 from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.parameters import round_to_nearest
 from edgequant._quantize.plan import Plan
-from edgequant._quantize.planner import make_plan, widened_overrides
+from edgequant._quantize.planner import make_plan
+from edgequant._quantize.widening import widening_notes
 from edgequant._recover import Fit, nearest, recover
 from edgequant._report import Goal, Placement
 from edgequant._verify.quality import Run
@@ -86,7 +87,6 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     plan = _plan(options, captured)
     if options.budget:
         require_room(options.budget, plan)
-    notes += tuple(widened_overrides(plan, options.selection))
     return Problem(options, captured, plan, observe(options, captured, plan, samples), notes)
 
 
@@ -96,7 +96,7 @@ def solve(problem: Problem, formats: Sequence[str] | None = None) -> Solution:
     simulation = insert_qdq(fitted.module, fitted.plan, fitted.parameters)
     runs = [*problem.observed.seen, *problem.observed.held_out]
     candidate = Candidate(_job(options, problem.captured, simulation, fitted.plan, runs))
-    candidate.draft.notes += problem.notes + fitted.notes
+    candidate.draft.notes += (*problem.notes, *widening_notes(fitted.plan, options.selection), *fitted.notes)
     candidate.write(formats)
     return Solution(problem, fitted, candidate)
 

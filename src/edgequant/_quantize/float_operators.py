@@ -37,7 +37,7 @@ def keep_for(target: Target, selection: Selection | None = None) -> Callable[[fx
             return False
         is_futile = bool(rule.needs) and rule.needs not in (target.quantizes or ())
         # Rules are written for fixed sizes.
-        return rule.wide or is_futile or (_has_symbolic_sizes(node) and read(node) is None)
+        return bool(rule.wide) or is_futile or (_has_symbolic_sizes(node) and read(node) is None)
 
     return keep
 

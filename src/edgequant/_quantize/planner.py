@@ -6,27 +6,26 @@ from dataclasses import replace
 
 from torch import fx
 
-from edgequant._capture import WIDE
 from edgequant._numerics import QParams
-from edgequant._ops import Call, Op, Range, Weighted, is_constant, is_float, module_of, module_stack, read, shape_of
+from edgequant._ops import Call, Op, Range, Weighted, is_constant, is_float, read, shape_of
 from edgequant._targets import Precision, Target
 
 from .float_operators import operator_name, runs_float
 from .groups import grouped
 from .plan import Grid, Interval, Layer, Plan, Step
 from .selection import Selection
+from .widening import wanted_widenings
 
 UNGROUPED = "8-bit weights"  # How the reason starts, for a weight that could not be cut into groups.
 
-_WIDENED = "8 bits are too few here"
 _EVERYTHING = (-math.inf, math.inf)
 
 
 def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
     """All that depends on the target and the selection. Once ranges are known, only its groups are made again."""
     nodes = [node for node in graph.nodes if node.op == "call_function" and not is_constant(node)]
-    wide = _wide(nodes, selection)
-    steps = {node: _step(node, target, selection, node in wide) for node in nodes}
+    wide = wanted_widenings(nodes, selection)
+    steps = {node: _step(node, target, selection, wide.get(node)) for node in nodes}
     if runs_float(target):
         steps |= _stranded(steps)
     for step in steps.values():
@@ -44,27 +43,6 @@ def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
     return grouped(Plan(steps, inputs, outputs, _useful_ranges(graph, steps)), graph)
 
 
-def _wide(nodes: list[fx.Node], selection: Selection) -> set[fx.Node]:
-    """Those that need 16 bits, unless an override can only be meant for them: it names a module without weights."""
-    weighted = {path for node in nodes if isinstance(read(node), Weighted) for path, _ in module_stack(node)}
-    marked = (node for node in nodes if node.meta.get(WIDE))
-    return {node for node in marked if module_of(node) in weighted or not selection.names_module_of(node)}
-
-
-def widened_overrides(plan: Plan, selection: Selection) -> list[str]:
-    """A note for each override under which some operators have more bits than it asks for."""
-    modules: dict[str, dict[str, None]] = {}
-    for step in plan:
-        if step.reason == _WIDENED and (override := selection.override_of(step.node)):
-            modules.setdefault(f"{selection.choose(step.node)[0]} for {override}", {})[step.module or "forward"] = None
-    return [
-        f"The override {asked} leaves 16-bit activations inside {', '.join(list(names)[:3])}"
-        f"{f' and {len(names) - 3} more' * (len(names) > 3)}, where 8 bits are too few. "
-        "An override for the very name or class of a module without weights, such as a norm, is kept to the letter."
-        for asked, names in modules.items()
-    ]
-
-
 def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
     precision = selection.io
     if isinstance(precision, str):
@@ -73,7 +51,7 @@ def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], sele
     return None if precision is None or precision.dynamic else precision
 
 
-def _step(node: fx.Node, target: Target, selection: Selection, is_wide: bool) -> Step:
+def _step(node: fx.Node, target: Target, selection: Selection, why_wide: str | None) -> Step:
     call = read(node) or _whole(node, target)
     precision, reason = selection.choose(node)
     if precision is None:
@@ -87,14 +65,16 @@ def _step(node: fx.Node, target: Target, selection: Selection, is_wide: bool) ->
     if runs_float(target) and (reason_against := _unfit(call)):
         return Step(node, call, None, reason_against)
     can_widen = "a16w8" in target.precisions and call.op.name not in target.int8_only
-    if is_wide and can_widen and call.weight is None and precision.activation_bits == 8:
-        precision, reason = replace(precision, activation_bits=16, activation_range=None), _WIDENED
+    widened = bool(why_wide) and can_widen and precision.activation_bits == 8
+    if why_wide and widened:
+        precision, reason = replace(precision, activation_bits=16, activation_range=None), why_wide
     name = call.op.name
     return (Layer if call.weight else Step)(
         node,
         call,
         precision,
         reason,
+        widened=widened,
         per_channel=precision.per_channel is not False and name not in target.per_tensor_weights,
         shares=call.op.range is Range.SHARED or name in target.shared_range,
         symmetric=name in target.symmetric_inputs,

@@ -7,7 +7,7 @@ import torch
 from torch import fx
 
 from edgequant._capture.edits import add_constant, constant_value, replace_with
-from edgequant._capture.marks import WIDE
+from edgequant._capture.marks import widen
 from edgequant._ops import Layout, Op, Range, is_float, read, shape_of
 from edgequant._torch import is_erased
 
@@ -70,8 +70,7 @@ def widen_attention(graph: fx.Graph) -> None:
         after = list(_up_to_products(softmax))
         if isinstance(keys, int) and keys > _KEYS_AT_8_BITS and after:
             before = [node for node in _score_path(softmax) if node.op == "call_function"]
-            for node in (*before, softmax, *after):
-                node.meta[WIDE] = True
+            widen((*before, softmax, *after), "attention's weights are too small for 8 bits")
 
 
 def _up_to_products(node: fx.Node) -> Iterator[fx.Node]:

@@ -18,7 +18,7 @@ class Rule:
     function: Callable[..., Any]
     overloads: tuple[Any, ...] = ()
     when: Callable[[fx.Node], bool] | None = None
-    wide: bool = False  # Its parts need 16 bits.
+    wide: bool | str = False  # Its parts without weights need 16 bits. A text is the report's reason.
     always: bool = False  # Even in float: the operator vanishes, folds into a neighbour, or hides a weight.
     needs: str = ""  # It is of no use where this operator has no integer kernel.
     inference_only: bool = False
