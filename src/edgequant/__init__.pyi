@@ -9,6 +9,7 @@ from ._backends.executorch.io_passes import (
 )
 from ._build.build import Build as Build
 from ._build.pixels import Pixels as Pixels
+from ._build.stream import Stream as Stream
 from ._compat.helpers import (
     calibrate_and_quantize as calibrate_and_quantize,
     get_symmetric_a8w4_quantization_config as get_symmetric_a8w4_quantization_config,

@@ -51,3 +51,8 @@ def affine_limits(dtype: torch.dtype, qmin: int | None, qmax: int | None) -> tup
     from torchao.quantization.quant_primitives import _get_and_check_qmin_qmax  # torchao takes seconds to import.
 
     return _get_and_check_qmin_qmax(dtype, qmin, qmax)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """It rises with each write in place. A tensor made in inference mode keeps no count."""
+    return 0 if tensor.is_inference() else tensor._version

@@ -171,16 +171,6 @@ def _with(value, sample):
     return data
 
 
-class Counter(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.register_buffer("calls", torch.zeros(()))
-
-    def forward(self, x):
-        self.calls += 1
-        return x * self.calls
-
-
 REFUSALS = {
     r"sample 17 has NaN in input 'input'": lambda: fast(calibration=_with(np.nan, 17)),
     r"sample 0 has infinity": lambda: fast(calibration=_with(np.inf, 0)),
@@ -192,7 +182,6 @@ REFUSALS = {
     r"uint8": lambda: fast(calibration=(DATA * 100).byte()),
     r"load_state_dict": lambda: fast(MODEL.state_dict()),
     r"cannot trace Net at .*test_compile.py:\d+": lambda: fast(Net(lambda _, x: x if x.sum() > 0 else -x)),
-    r"changes its own tensors": lambda: fast(Counter()),
     r"training mode|model.eval\(\)": lambda: fast(torch.export.export(copy.deepcopy(MODEL).train(), (DATA[:2],))),
     r"Did you mean 'ethos-u55-128'": lambda: fast(target="ethos-u55-127"),
     r"not a precision": lambda: fast(precision="int8"),

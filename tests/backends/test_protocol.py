@@ -44,7 +44,7 @@ class Toy(Backend):
         draft.costs["cycles"] = weight.size
 
     def verify(self, job, draft, emitted):
-        return Host(interpret(draft.files["toy"][1]), "the toy", job.runs)
+        return Host(interpret(draft.files["toy"][1]), "the toy", len(job.runs))
 
 
 @pytest.fixture

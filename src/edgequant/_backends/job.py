@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import fx
 
-from edgequant._build.manifest import PortSpec
+from edgequant._build.manifest import PortSpec, StatePair
 from edgequant._capture import Captured
+from edgequant._errors import Error
 from edgequant._ir import Graph
 from edgequant._lower import integer_graph
 from edgequant._quantize.plan import Plan
@@ -51,14 +52,15 @@ class Job:
             self._derived[rewrite] = rewrite(self.graph, self.target)
         return self._derived[rewrite]
 
-    def affordable_runs(self, macs: float, least: int) -> Sequence[Run]:
-        """As many runs as take about `macs` multiplications, so that a slow runtime does not hold up a large model.
+    def affordable(self, macs: float, least: int) -> int:
+        """How many calls take about `macs` multiplications, so that a slow runtime does not hold up a large model."""
+        return max(least, int(macs / work_of(self.captured.module.graph, 16)))
 
-        Where their shapes differ, the smallest and the largest come first.
-        """
+    def affordable_runs(self, macs: float, least: int) -> Sequence[Run]:
+        """So many runs. Where their shapes differ, the smallest and the largest come first."""
         sizes = [sum(x.size for x in run.inputs) for run in self.runs]
         order = dict.fromkeys([sizes.index(min(sizes)), sizes.index(max(sizes)), *range(len(sizes))])
-        return [self.runs[index] for index in order][: max(least, int(macs / work_of(self.captured.module.graph, 16)))]
+        return [self.runs[index] for index in order][: self.affordable(macs, least)]
 
     @property
     def operator_runs(self) -> Sequence[Run]:
@@ -101,6 +103,16 @@ class Draft:
         self.outputs = tuple(map(port_spec, graph.outputs, run.outputs))
         in_float = (n for n in graph.nodes if n.output.dtype == "float32" and n.kind not in ("convert", "reshape"))
         self.float_operators += [f"{node.kind} in {node.origin}" for node in in_float]
+
+    def initial_state(self, job: Job) -> dict[StatePair, bytes]:
+        """Each state's first bytes, once the interface is known."""
+        for pair in job.captured.state:
+            if not (port := self.inputs[pair.input]).is_like(self.outputs[pair.output]):
+                raise Error(
+                    f"The two ends of the state {port.name!r} came out with different types or scales, so no build "
+                    "was made. Give the operators that read and write it one precision."
+                )
+        return {pair: self.inputs[pair.input].encode(x.numpy()).tobytes() for pair, x in job.captured.state.items()}
 
     def findings(self) -> dict[str, Any]:
         """The report's fields, with lists frozen and rid of repeats."""

@@ -1,12 +1,11 @@
 """What a back end is. A target lists its back ends under `formats`, and each adds to one Draft in that order."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from typing import NamedTuple, Protocol, TypeVar
 
 from edgequant._build.calls import Runner
 from edgequant._report import Placement
 from edgequant._targets import Target
-from edgequant._verify.quality import Run
 
 from .job import Draft, Job
 
@@ -14,11 +13,11 @@ Emitted = TypeVar("Emitted")
 
 
 class Host(NamedTuple):
-    """How to measure a file's accuracy, on as many runs as these. A `runtime` of None is our model of the kernels."""
+    """How to measure a file's accuracy, in at most so many `calls`. A `runtime` of None is our model of the kernels."""
 
     runner: Runner
     runtime: str | None
-    runs: Sequence[Run]
+    calls: int
 
 
 class Backend(Protocol[Emitted]):

@@ -14,6 +14,7 @@ from edgequant._report import Report
 from .calls import Arrays, Runner, bind, nest, run
 from .manifest import Manifest
 from .storage import REPORT, write_build
+from .stream import Stream
 
 Opener = Callable[[Manifest, Mapping[str, bytes]], Runner]  # Starts the manifest's runtime on the files.
 
@@ -56,6 +57,16 @@ class Build:
 
         return nest(self._manifest.results, [torch.from_numpy(array) for array in run_arrays(self, args, kwargs)])
 
+    def stream(self) -> Stream:
+        """A new stream, at the initial state. Any number may share a build."""
+        _require_runtime(self._manifest)
+        return Stream(self._manifest, self._contents, self._invoke)
+
+    def _invoke(self, stored: Arrays) -> Arrays:
+        with self._running:
+            self._runner = self._runner or self._opener(self._manifest, self._contents)
+            return self._runner(stored)
+
     def eval(self) -> "Build":
         """It has no other mode. So code that scores a model can be given a build."""
         return self
@@ -76,11 +87,18 @@ def manifest_of(build: Build) -> Manifest:
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
     """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
     manifest = build._manifest
+    _require_runtime(manifest)
+    try:
+        arrays = bind(manifest.inputs, args, kwargs, manifest.pixels)
+    except Error as error:
+        if not manifest.state:
+            raise
+        raise Error(f"{error} This build has a state, which build.stream() carries for you.") from None
+    return run(manifest, build._invoke, arrays)
+
+
+def _require_runtime(manifest: Manifest) -> None:
     if manifest.runtime is None:
         raise Error(
             f"No runtime on a host can run this build for {manifest.target}. Save it, and run its files on the device."
         )
-    arrays = bind(manifest.inputs, args, kwargs, manifest.pixels)
-    with build._running:
-        build._runner = build._runner or build._opener(manifest, build._contents)
-        return run(manifest, build._runner, arrays)

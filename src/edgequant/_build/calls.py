@@ -84,7 +84,7 @@ def run(manifest: Manifest, runner: Runner, arrays: Arrays) -> Arrays:
     ]
 
 
-def nest(results: Results, outputs: Sequence[Any]) -> Any:
+def nest(results: Results, outputs: Sequence[Any] | Mapping[int, Any]) -> Any:
     """The outputs in the structure that forward returns."""
     if isinstance(results, list):
         return tuple(nest(branch, outputs) for branch in results)

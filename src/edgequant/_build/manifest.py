@@ -4,8 +4,8 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -58,6 +58,10 @@ class PortSpec:
     def permuted_shape(self) -> tuple[int, ...]:
         return tuple(self.model_shape[axis] for axis in self.permutation)
 
+    def is_like(self, other: "PortSpec") -> bool:
+        """Whether the same bytes stand for the same values in both."""
+        return replace(self, name=other.name) == other
+
     def encode(self, values: np.ndarray) -> np.ndarray:
         """The model's values as the file takes them."""
         array = np.asarray(values).transpose(self.permutation)
@@ -81,6 +85,19 @@ class PortSpec:
 
 
 @dataclass(frozen=True)
+class StatePair:
+    """By their indices: an output whose bytes are that input's on the next call."""
+
+    input: Annotated[int, Field(ge=0)]
+    output: Annotated[int, Field(ge=0)]
+
+    @property
+    def role(self) -> str:
+        """Of the file that holds its first bytes. Without one, it starts from zeros."""
+        return f"initial_state_{self.input}"
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`runtime` runs the build on the host, if anything can. `files` gives each role's file name.
 
@@ -94,6 +111,15 @@ class Manifest:
     outputs: tuple[PortSpec, ...]
     results: Any  # Results
     pixels: Pixels | None = None
+    state: tuple[StatePair, ...] = ()
+
+    @property
+    def stream_inputs(self) -> list[PortSpec]:
+        return [port for index, port in enumerate(self.inputs) if all(index != pair.input for pair in self.state)]
+
+    @property
+    def stream_outputs(self) -> list[PortSpec]:
+        return [self.outputs[index] for index in shown_outputs(len(self.outputs), self.state)]
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON holds them."""
@@ -109,6 +135,11 @@ class _Envelope:
     format_version: Annotated[int, Field(ge=1)]
     checksums: dict[str, str]
     manifest_checksum: str
+
+
+def shown_outputs(count: int, state: Collection[StatePair]) -> list[int]:
+    """Those that are not state. A cell that gives nothing else shows its state."""
+    return [index for index in range(count) if all(index != pair.output for pair in state)] or list(range(count))
 
 
 def checksum(content: bytes) -> str:
@@ -158,7 +189,8 @@ def parse(content: bytes) -> dict[str, Any]:
 
 def _seal(document: dict[str, Any]) -> str:
     """A changed scale or permutation would give wrong numbers silently, so the manifest has a checksum too."""
-    return checksum(json.dumps([document.get(name) for name in _SEALED], sort_keys=True).encode())
+    sealed = [document.get(name) for name in _SEALED] + list(filter(None, [document.get("state")]))
+    return checksum(json.dumps(sealed, sort_keys=True).encode())
 
 
 def _rules(manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[tuple[bool, str]]:
@@ -168,6 +200,10 @@ def _rules(manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[tuple[b
         yield name in checksums, f"{name} has no checksum"
     for _, index in leaves(manifest.results):
         yield type(index) is int and 0 <= index < len(manifest.outputs), f"'results' names {index!r}, but no output"
+    for pair in manifest.state:
+        yield pair.input < len(manifest.inputs) and pair.output < len(manifest.outputs), "'state' names no port"
+        given, result = manifest.inputs[pair.input], manifest.outputs[pair.output]
+        yield given.is_like(result), f"the two ends of the state {given.name!r} differ"
     for port in (*manifest.inputs, *manifest.outputs):
         name, axes = repr(port.name), list(range(len(port.model_shape)))
         yield sorted(port.permutation) == axes, f"the permutation of {name} must name each axis once"

@@ -4,20 +4,22 @@ import dataclasses
 import traceback
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
+from edgequant._build.manifest import StatePair
 from edgequant._build.pixels import Pixels
 from edgequant._data.models import evaluating
 from edgequant._errors import Error
 from edgequant._torch import FakeTensorMode, pytree, result_structure
 
 from .edits import constant_value
-from .mutation import remove_mutation, written_root
+from .marks import SOURCE
+from .mutation import remove_mutation
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,8 @@ class Captured:
     output_names: tuple[str, ...]
     results: Any  # The structure of the model's result, with each tensor's index in its place.
     pixels: Pixels | None = None  # How a picture becomes its input, where that is known.
+    state: Mapping[StatePair, torch.Tensor] = field(default_factory=dict)  # With the value that each starts from.
+    writes: tuple[fx.Node, ...] = ()  # Those that copy a new value into a buffer, until that is made a state.
 
 
 def capture(model: nn.Module | ExportedProgram, args: tuple, kwargs: dict, dynamic_shapes: Any = None) -> Captured:
@@ -42,12 +46,7 @@ def capture(model: nn.Module | ExportedProgram, args: tuple, kwargs: dict, dynam
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             captured = flat_copy(program.run_decompositions({}).module(), example)
-        if state := [written_root(node) for node in remove_mutation(captured.module.graph)]:
-            raise Error(
-                f"The model changes its own tensors when it runs ({', '.join(node.name for node in state[:3])}). "
-                "If it was exported in training mode, call model.eval() and export it again. "
-                "If it keeps a state, pass the state in as an argument and return the new one."
-            )
+        return dataclasses.replace(captured, writes=tuple(remove_mutation(captured.module.graph)))
     return captured
 
 
@@ -91,6 +90,7 @@ def flat_copy(source: fx.GraphModule, inputs: Sequence[torch.Tensor] | None = No
             copies[node] = graph.node_copy(node, copies.__getitem__)
             if node.op in ("get_attr", "call_module"):
                 copies[node].target = name = f"stored_{node.name}"
+                copies[node].meta[SOURCE] = node.target
                 _store(root, name, node)
     leaves = pytree.tree_leaves(fx.map_arg(source.graph.output_node().args[0], copies.__getitem__))
     graph.output(tuple(leaf for leaf in leaves if isinstance(leaf, fx.Node)))

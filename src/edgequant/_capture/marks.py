@@ -8,6 +8,8 @@ from torch import fx
 COMPOSITE = "edgequant_composite"  # The name of the operator that the node is a part of.
 WIDE = "edgequant_wide"  # A `Wide`: 8 bits are too few for the node.
 STATE_OUTPUT = "edgequant_state_output"  # On an input: the index of the output that is fed back to it.
+CARRIED = "edgequant_carried"  # On such an input: the build records the pair, so its two ends must be alike.
+SOURCE = "edgequant_source"  # On a stored tensor: its name in the model.
 FLOAT = "edgequant_float"  # The node was left in float on purpose, whatever is quantized around it.
 FOLDED = "edgequant_folded"  # On an input: the modules whose arithmetic on it may have gone into the first layer.
 REFUSED = "edgequant_refused"  # Why the node could not be decomposed.
@@ -18,9 +20,10 @@ SCORES = "edgequant_scores"  # On a part of a softmax that reads its scores: the
 class Wide(NamedTuple):
     reason: str  # It ends the report's "Widened to 16-bit activations, as ...".
     weighted: bool  # Whether it holds for a convolution or a linear layer too.
+    ports: bool  # And for the model's inputs and outputs beside it.
 
 
-def widen(nodes: Iterable[fx.Node], reason: str, *, weighted: bool = False) -> None:
+def widen(nodes: Iterable[fx.Node], reason: str, *, weighted: bool = False, ports: bool = False) -> None:
     """Ask for 16-bit activations. The Plan grants them where the target has them and no override says otherwise."""
     for node in nodes:
-        node.meta[WIDE] = Wide(reason, weighted)
+        node.meta[WIDE] = Wide(reason, weighted, ports)

@@ -9,7 +9,7 @@ from edgequant._errors import Error
 
 from . import options
 from .console import show, show_json, working
-from .models import load_model, with_classes
+from .models import LoadedModel, load_model, with_classes
 from .references import resolve
 
 
@@ -23,6 +23,7 @@ def compile(
     target: options.Target = "litert",
     weights: options.Weights = None,
     input_shape: options.InputShapes = None,
+    state: options.States = None,
     precision: options.Precision = None,
     override: options.Overrides = None,
     effort: Annotated[
@@ -65,12 +66,12 @@ def compile(
         from edgequant._backends.table import file_names
         from edgequant._build.build import manifest_of
         from edgequant._build.storage import check_destination
-        from edgequant._data.files import find_files, inputs_of
+        from edgequant._data.files import Input, find_files, inputs_of
         from edgequant._targets import Precision, load_target
 
         # What is quick to check comes before the model, whose loading takes seconds.
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
-        pixel_options = options.parse_pixels(mean, std, white, resize)
+        pairs, pixel_options = options.parse_state(state), options.parse_pixels(mean, std, white, resize)
         chosen = load_target(target)
         if precision is not None:
             chosen.require(Precision.parse(precision))
@@ -83,14 +84,17 @@ def compile(
         check_destination(out, file_names(chosen, name or "model"))
 
         loaded = load_model(model, weights)
+        example = _first_step(loaded, shapes) if pairs else None if shapes else loaded.example_inputs
         inputs = inputs_of(
             loaded.model,
             calibration,
-            example_inputs=None if shapes else loaded.example_inputs,
+            example_inputs=example,
             shapes=shapes or loaded.shapes,
             keys=keys or (),
         )
-        samples = options.open_data(calibration, inputs, loaded.pixels, pixel_options, keys, limit)
+        samples = options.open_data(
+            calibration, Input.without(pairs, inputs), loaded.pixels, pixel_options, keys, limit
+        )
         pixels = samples.pixels or loaded.pixels
         if raw_pixels and pixels is None:
             raise Error(
@@ -101,7 +105,8 @@ def compile(
             loaded.model,
             samples,
             target,
-            example_inputs=None if loaded.is_exported and not shapes else samples.example(inputs),
+            example_inputs=None if loaded.is_exported and not shapes else example if pairs else samples.example(inputs),
+            state=pairs,
             precision=precision,
             overrides=with_classes(overrides, loaded.model) or None,
             effort=effort,
@@ -124,3 +129,12 @@ def compile(
         show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
     else:
         show(f"{build.report}\n\nSaved in {out}: {', '.join(manifest.files.values())}")
+
+
+def _first_step(loaded: LoadedModel, shapes: list[tuple[int, ...]]) -> Any:
+    """The source's own example, whose state a stream starts from, or else zeros."""
+    import torch
+
+    if not (shapes or loaded.example_inputs or loaded.is_exported):
+        raise Error("--state needs each input's shape, the state's too. Give them in order with --input-shape.")
+    return tuple(map(torch.zeros, shapes)) or loaded.example_inputs

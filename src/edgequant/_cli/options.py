@@ -52,6 +52,10 @@ Overrides = Annotated[
         help="Another precision, or float, for a module's name, a glob or a class's name. Repeatable.",
     ),
 ]
+States = Annotated[
+    list[str] | None,
+    typer.Option("--state", metavar="INPUT=OUTPUT", help="An input and the output that feeds it, as h=1. Repeatable."),
+]
 Out = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", help="The folder to save the build in.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, or the error, as JSON.")]
 
@@ -110,6 +114,16 @@ def parse_overrides(texts: list[str] | None) -> dict[str, str | None]:
             raise Error(f"--override {text} is not NAME=PRECISION. Give, for example, 'head=a16w8' or 'head.*=float'.")
         overrides[name] = None if precision == "float" else precision
     return overrides
+
+
+def parse_state(texts: list[str] | None) -> dict[str | int, str | int]:
+    state = {}
+    for text in texts or []:
+        ends = [int(end) if end.isdecimal() else end for end in map(str.strip, text.split("="))]
+        if len(ends) != 2 or "" in ends or ends[0] in state:
+            raise Error(f"--state {text} is not INPUT=OUTPUT for a new input. Give names or indices, such as h=1.")
+        state[ends[0]] = ends[1]
+    return state
 
 
 def parse_pixels(mean: str | None, std: str | None, white: float | None, resize: str | None) -> dict[str, Any]:

@@ -35,7 +35,10 @@ def run(
     resize: options.Resize = None,
     as_json: options.Json = False,
 ) -> None:
-    """Run a saved build's file in the real runtime. Images are prepared as they were for calibration."""
+    """Run a saved build's file in the real runtime. Images are prepared as they were for calibration.
+
+    For a build with state, each file is a stream.
+    """
     with working(as_json):
         from edgequant._api.load import load
         from edgequant._build.build import manifest_of
@@ -50,8 +53,8 @@ def run(
         samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit, for_build=folder)
         for line in samples.notes:
             note(line)
-        names = [port.name for port in manifest.outputs]
-        results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in _results(build, samples)]
+        names, found = [port.name for port in manifest.stream_outputs], _steps if manifest.state else _results
+        results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in found(build, samples)]
         if out:
             _save(out, [outputs for _, outputs in results])
     if out and as_json:
@@ -82,6 +85,24 @@ def _results(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np
             else:
                 yield these[0], outputs
             advance(len(these))
+
+
+def _steps(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np.ndarray"]]]:
+    """Each step's source and outputs. Every file starts from the initial state."""
+    from edgequant._build.build import manifest_of
+    from edgequant._build.stream import step_arrays
+
+    manifest, sources = manifest_of(build), iter(samples.names())
+    shapes = [port.model_shape for port in manifest.stream_inputs]
+    if any(shape[:1] != (1,) for shape in shapes):
+        raise Error(f"A file is one stream, and this build takes {shapes} a step. Use build.stream() in Python.")
+    with step(f"Running in {manifest.runtime}", samples.count) as advance:
+        for arrays in samples.streams():
+            stream = build.stream()
+            for frames in zip(*arrays, strict=True):
+                outputs = step_arrays(stream, [frame[None] for frame in frames], {}).values()
+                yield next(sources), [output[0] if output.shape[:1] == (1,) else output for output in outputs]
+                advance(1)
 
 
 def _summary(array: "np.ndarray") -> str:

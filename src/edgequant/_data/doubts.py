@@ -27,7 +27,8 @@ def require_stateless(model: nn.Module, example: Arguments, result: Any) -> None
     if len(first) != len(again) or not all(map(_close, first, again)):
         raise Error(
             f"{type(model).__name__} gives another result for the same input when it has run before, so it keeps a "
-            "state in a plain attribute, which a file would lose. Take it as an argument, and return the new one."
+            "state in a plain attribute, which a file would lose. Make it a buffer of a fixed shape, with "
+            "self.register_buffer(name, zeros) in __init__. Or take it as an argument, return it, and pass state=."
         )
 
 

@@ -13,7 +13,7 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from edgequant._errors import Error
-from edgequant._torch import pytree
+from edgequant._torch import pytree, version_of
 
 from .tensors import Arguments
 
@@ -107,6 +107,20 @@ def outputs_of(model: nn.Module, arguments: Arguments) -> Any:
         return model(*args, **kwargs)
 
 
+def changed_buffers(model: nn.Module, arguments: Arguments) -> list[str]:
+    """Those that a call writes, even if with the values that they had."""
+    args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, arguments)
+    with evaluating(model), torch.random.fork_rng(devices=[]):
+        before = {name: (buffer, version_of(buffer), buffer.clone()) for name, buffer in model.named_buffers()}
+        model(*args, **kwargs)
+        after = dict(model.named_buffers())
+        return [
+            name
+            for name, (buffer, version, values) in before.items()
+            if after.get(name) is not buffer or version_of(buffer) != version or not torch.equal(buffer, values)
+        ]
+
+
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Eval mode without gradients. Every submodule gets its own mode back, and every buffer its values."""
@@ -124,5 +138,7 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         for (module, name), (buffer, values) in buffers.items():
             if getattr(module, name, None) is not buffer:
                 setattr(module, name, buffer)
-            if not torch.equal(buffer, values):
+            if buffer.shape != values.shape:
+                buffer.data = values
+            elif not torch.equal(buffer, values):
                 buffer.data.copy_(values)

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,13 +17,17 @@ from edgequant._errors import Error
 from . import files
 from .arguments import Binding, bind, fits
 from .labels import labels_in
-from .tensors import plain, tensors_of
+from .streams import Frames, bind_buffered, bind_example, streams_in
+from .tensors import as_type, plain, require_finite, tensors_of
 
 Runs = tuple[torch.Tensor, ...]  # One tensor an input, each with a leading axis of runs.
 
 
 class Samples:
-    """Reads the first item at once, to learn how items feed the model. The rest is read once, as it is asked for."""
+    """Reads the first item at once, to learn how items feed the model. The rest is read once, as it is asked for.
+
+    For a model with `state`, which names inputs, or with a buffer that it writes, the items are streams.
+    """
 
     def __init__(
         self,
@@ -34,10 +38,13 @@ class Samples:
         *,
         any_shape: bool = False,
         pixels: Pixels | None = None,
+        state: Collection[str | int] = (),
     ) -> None:
+        if state and example is None and program is None:
+            raise Error("state needs example_inputs: one step's arguments, with the state that a stream starts from.")
         if isinstance(calibration, str | os.PathLike):
             inputs = files.inputs_of(program or model, calibration, example_inputs=example)
-            calibration = files.read_samples(calibration, inputs, pixels=pixels)
+            calibration = files.read_samples(calibration, files.Input.without(state, inputs), pixels=pixels)
         notes = calibration.notes if isinstance(calibration, files.Samples) else ()
         is_sample = isinstance(calibration, Dataset) and not isinstance(calibration, IterableDataset)
         failure: Error | None = None
@@ -47,13 +54,18 @@ class Samples:
             except StopIteration:
                 raise Error("The calibration data is empty. Pass about a hundred real samples.") from None
             try:
-                binding = bind(model, first, example, program, any_shape=any_shape, is_sample=is_sample)
+                step = bind_example(model, example, program) if state else bind_buffered(model, first, example, program)
+                binding = step or bind(model, first, example, program, any_shape=any_shape, is_sample=is_sample)
             except Error as error:
                 failure = failure or error
                 continue
             self.binding: Binding = replace(binding, notes=(*notes, *binding.notes))
             self._items: Iterator[Any] = itertools.chain([first], items)
-            self.count = 0
+            self.count, self.are_streams = 0, step is not None
+            if step and isinstance(calibration, files.Samples):
+                self._items = calibration.streams()
+            elif step and isinstance(first, _Stacks) and len(first) != len(step.tensors) - len(state):
+                self._items = iter(first)
             self.total = _total(calibration, self.binding)
             return
         assert failure
@@ -76,11 +88,17 @@ class Samples:
                 (self._rows(item, index, names) for index, item in enumerate(self._items)), size, examples
             )
         for chunk in chunks:
-            chunk = tuple(_as_type(t, e.dtype, name) for t, e, name in zip(chunk, examples, names, strict=True))
+            chunk = tuple(as_type(t, e.dtype, name) for t, e, name in zip(chunk, examples, names, strict=True))
             for index, (tensor, name) in enumerate(zip(chunk, names, strict=True)):
-                _require_finite(tensor.clamp(-1, 1) if index in masks else tensor, name, self.count)
+                require_finite(tensor.clamp(-1, 1) if index in masks else tensor, name, self.count)
             self.count += len(chunk[0])
             yield chunk
+
+    def streams(self, examples: Mapping[str, torch.Tensor]) -> Iterator[Frames]:
+        """For the inputs that are not state. A file is one stream."""
+        for frames in streams_in(self._items, examples):
+            self.count += len(frames[0])
+            yield frames
 
     def _rows(self, item: Any, index: int, names: list[str]) -> Runs:
         """The item's tensors, with each example's first axis as their first."""
@@ -104,14 +122,19 @@ class Samples:
 class LabelledSamples(Samples):
     """As they are read, it counts the samples in `rows` and keeps the `labels` that come with them."""
 
-    def __init__(self, *args: Any, any_shape: bool) -> None:
-        super().__init__(*args, any_shape=any_shape)
+    def __init__(self, *args: Any, any_shape: bool, state: Collection[int] = ()) -> None:
+        super().__init__(*args, any_shape=any_shape, state=state)
         self.rows, self.labels, self._any_shape = 0, list[Any](), any_shape
+        self._shown = [tensor for index, tensor in enumerate(self.binding.tensors) if index not in state]
         first = next(self._items)
         self.has_labels = self._described(first)[1] is not None
         self._items = map(self._noted, itertools.chain([first], self._items))
 
     def _described(self, item: Any) -> tuple[int, list[Any] | None]:
+        if self.are_streams:  # A row is a step.
+            inputs = tensors_of(item := plain(item))[: len(self._shown)]
+            rows = inputs[0].numel() // self._shown[0].shape[1:].numel()
+            return rows, labels_in(item, (inputs, {}), rows)
         tensor, example = self.binding.feed(item)[0], self.binding.tensors[0]
         if self._any_shape:
             rows = len(tensor) if tensor.ndim == example.ndim > 0 else 1
@@ -166,24 +189,6 @@ def _regrouped(pieces: Iterator[Runs], size: int, examples: Runs) -> Iterator[Ru
                 waiting, held = [], 0
     if held:
         yield chunk(-(-held // unit))
-
-
-def _as_type(tensor: torch.Tensor, dtype: torch.dtype, name: str) -> torch.Tensor:
-    if tensor.is_floating_point() and not dtype.is_floating_point:
-        raise Error(f"The model takes {dtype} for input {name!r}, but the calibration data holds floats.")
-    if dtype.is_floating_point and tensor.dtype == torch.uint8:
-        raise Error(
-            f"The calibration data for {name!r} is uint8, but the model takes floats, and only you know their scale. "
-            "Preprocess the data as in training, for example x.float() / 255."
-        )
-    return tensor.to(dtype)
-
-
-def _require_finite(runs: torch.Tensor, name: str, first: int) -> None:
-    if runs.is_floating_point() and not (finite := runs.reshape(len(runs), -1).isfinite().all(1)).all():
-        index = int(finite.logical_not().nonzero()[0])
-        what = "NaN" if runs[index].isnan().any() else "infinity"
-        raise Error(f"Calibration sample {first + index} has {what} in input {name!r}. Remove or repair that sample.")
 
 
 def _readings(calibration: Any) -> Iterator[Iterator[Any]]:

@@ -136,6 +136,7 @@ class Port:
     tensor: Tensor
     model_shape: tuple[int, ...]
     permutation: tuple[int, ...]
+    feeds: int | None = None  # Of an output: the input that takes its bytes on the next call.
 
 
 @dataclass(frozen=True)

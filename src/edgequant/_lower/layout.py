@@ -31,8 +31,14 @@ def assign_layout(graph: Graph, *, free_ports: bool) -> Graph:
     emitter = _Emitter(graph, free_ports)
     for node, option in zip(graph.nodes, _search(graph, free_ports), strict=True):
         emitter.add(node, option)
-    outputs = tuple(emitter.port(port, free_ports) for port in graph.outputs)
-    inputs = tuple(emitter.port(port, True) for port in graph.inputs)
+    inputs = tuple(emitter.port(port, emitter.first_order(port)) for port in graph.inputs)
+
+    def order_of(port: Port) -> Order:
+        if port.feeds is not None:
+            return inputs[port.feeds].permutation
+        return emitter.first_order(port) if free_ports else plain(port.tensor.rank)
+
+    outputs = tuple(emitter.port(port, order_of(port)) for port in graph.outputs)
     return Graph(inputs, outputs, tuple(emitter.builder.nodes)).pruned()
 
 
@@ -115,10 +121,10 @@ class _Emitter:
             inputs = [self.builder.reshape(x, (*output.shape[:-1], flat.shape[1])), flat, bias]
         self.stored[node.output] = {order: self.builder.add(node.kind, inputs, output, **_reordered(node.attrs, order))}
 
-    def port(self, port: Port, free: bool) -> Port:
-        order, held = plain(port.tensor.rank), self.stored.get(port.tensor)
-        if free and held:
-            order = next(iter(held))
+    def first_order(self, port: Port) -> Order:
+        return next(iter(self.stored.get(port.tensor, ())), plain(port.tensor.rank))
+
+    def port(self, port: Port, order: Order) -> Port:
         return replace(port, tensor=self._in_order(port.tensor, order), permutation=order)
 
     def _in_order(self, tensor: Tensor, order: Order) -> Tensor:

@@ -9,7 +9,7 @@ import torch
 from torch import fx
 
 from edgequant._capture import FLOAT, constant_value
-from edgequant._capture.marks import PEAK
+from edgequant._capture.marks import CARRIED, PEAK, STATE_OUTPUT
 from edgequant._errors import Error
 from edgequant._ir import Builder, Graph, Origin, Port, Probe, Tensor, kind_of
 from edgequant._numerics import QParams, qparams_for_range
@@ -38,12 +38,19 @@ _FUSED_SHARES_OF_FLAT = (0.35, 0.57)
 def translate(module: fx.GraphModule, input_names: Sequence[str], output_names: Sequence[str], io: str) -> Graph:
     translator, graph = _Translator(), module.graph
     placeholders = graph.find_nodes(op="placeholder")
-    inputs = [translator.input(node, name, io) for node, name in zip(placeholders, input_names, strict=True)]
+    feeds = {node.meta[STATE_OUTPUT]: index for index, node in enumerate(placeholders) if CARRIED in node.meta}
+    inputs = [
+        translator.input(node, name, "integer" if CARRIED in node.meta else io)
+        for node, name in zip(placeholders, input_names, strict=True)
+    ]
     for node in graph.nodes:
         if node.op == "call_function" and node not in translator.values and not is_constant(node):
             translator.add(node)
     results: Any = graph.output_node().args[0]
-    outputs = [translator.output(node, name, io) for node, name in zip(results, output_names, strict=True)]
+    outputs = [
+        replace(translator.output(node, name, "integer" if index in feeds else io), feeds=feeds.get(index))
+        for index, (node, name) in enumerate(zip(results, output_names, strict=True))
+    ]
     return Graph(tuple(inputs), tuple(outputs), tuple(translator.builder.nodes)).pruned()
 
 

@@ -1,7 +1,8 @@
 """One quantized graph on its way through a target's back ends."""
 
+import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,16 @@ import numpy as np
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.protocol import Host
 from edgequant._backends.table import backend
+from edgequant._build.manifest import shown_outputs
 from edgequant._progress import step
 from edgequant._report import OutputQuality
 from edgequant._verify.figures import quality
 from edgequant._verify.quality import Run, encoded
 from edgequant._verify.rare_runs import rare_runs
+from edgequant._verify.streams import Stretch, file_player, played, sqnr_over_time
 
 from .budget import COSTS
+from .streams import MOST_STEPS
 
 _MANY_RUNS = 16
 
@@ -44,7 +48,7 @@ class Candidate:
         """On as many runs as the host affords. `others` can only lower the figures of the `judged`."""
         if self.host is None:
             return Measured((), "")
-        count, draft = len(self.host.runs), self.draft
+        count, draft = min(self.host.calls, len(self.job.runs)), self.draft
         every = [*judged, *others]
         rare = rare_runs(self.job.captured.module, every, 2 if count >= _MANY_RUNS else 1)
         runs, judged = [*every[:count], *(each.run for each in rare)], judged[:count]
@@ -61,6 +65,31 @@ class Candidate:
             for index, port in enumerate(draft.outputs)
         )
         return Measured(outputs, f"on {len(judged)} {which}")
+
+    def measure_streams(self, judged: Sequence[Stretch], which: str, others: Sequence[Stretch] = ()) -> Measured:
+        """Likewise, with the file's own state fed back from the start of each stream."""
+        if self.host is None:
+            return Measured((), "")
+        draft, state = self.draft, self.job.captured.state
+        player = file_player(self.host.runner, draft.inputs, draft.outputs, state)
+        steps = min(max(self.host.calls, judged[0].start + _MANY_RUNS), MOST_STEPS)
+        with step(f"Playing streams in {self.host.runtime or 'the simulation'}"):
+            results = played(player, [*judged, *others], steps)
+        reached = [
+            [(each.stream, at) for at in range(each.start, min(each.stop, len(results.get(each.stream, [()])[0])))]
+            for each in (*judged, *others)
+        ]
+        starts = sorted(set(itertools.accumulate(map(len, reached), initial=0)))
+        places, count = list(itertools.chain(*reached)), sum(map(len, reached[: len(judged)]))
+        outputs = []
+        for index, shown in enumerate(shown_outputs(len(draft.outputs), state)):
+            exact = [stream.outputs[index][at, ...] for stream, at in places]
+            got = [results[stream][index][at, ...] for stream, at in places]
+            figures = quality(draft.outputs[shown].name, exact, got, count, starts=starts)
+            outputs.append(replace(figures, over_time_db=sqnr_over_time(results, index)))
+        longest = max(len(each[0]) for each in results.values())
+        loop = f"as steps of streams up to {longest:,} long, with the file's own state fed back"
+        return Measured(tuple(outputs), f"on {count:,} {which}, {loop}")
 
     @property
     def costs(self) -> np.ndarray:

@@ -68,11 +68,13 @@ def layers_of(fitted: Fit, errors: Sensitivity, *, compressed: bool) -> tuple[La
     )
 
 
-def drowned_parts(outputs: Sequence[OutputQuality], fitted: Fit, runs: Sequence[Run]) -> Iterator[str]:
+def drowned_parts(
+    outputs: Sequence[OutputQuality], names: Sequence[str], fitted: Fit, runs: Sequence[Run]
+) -> Iterator[str]:
     """Inside the model. An output that was found drowned on the file itself has its warning already."""
     plan, end = fitted.plan, fitted.module.graph.output_node()
-    results = zip(cast(list[fx.Node], end.args[0]), outputs, strict=False)
-    told = {plan.edges.get((node, end)) for node, output in results if output.drowned}
+    results = dict(zip(names, cast(list[fx.Node], end.args[0]), strict=True))
+    told = {plan.edges.get((results[output.name], end)) for output in outputs if output.drowned}
     for part in smallest_parts(fitted.module, plan, fitted.parameters, [run.inputs for run in runs]):
         is_drowned = part.sqnr_db < DROWNED_DB and DROWNED_RATIO < part.times_smaller < DEAD_RATIO
         if is_drowned and plan.results[part.step.node] not in told:

@@ -9,7 +9,7 @@ from edgequant._report.text import counted
 from edgequant._verify.quality import Run
 from edgequant._verify.rare_runs import sizes_of
 
-from .observations import FEWEST_SAMPLES
+from .roles import FEWEST_SAMPLES
 
 SIXTEEN_BITS = "or use 16 bits ('a16w8') if the target has them"
 _COLLAPSED_DB, _COLLAPSED_AGREEMENT, _LOW_DB = 6.0, 0.6, 12.0
@@ -29,6 +29,13 @@ def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
             )
         elif fault := _fault(output):
             yield fault
+        if output.grows_worse:
+            first, *_, last = output.over_time_db
+            yield (
+                f"The error of the output {output.name!r} grows with time: it keeps {first:.1f} dB in the first "
+                f"quarter of the streams and {last:.1f} dB in the last, and will keep less in longer ones. Reset the "
+                f"state from time to time, let it decay in the model, {SIXTEEN_BITS}."
+            )
         if part := output.drowned:
             yield (
                 f"The output {output.name!r} joins parts of very different range. The slice {part.where} is "

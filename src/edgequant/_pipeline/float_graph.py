@@ -13,8 +13,10 @@ from edgequant._build.pixel_bytes import normalization
 from edgequant._build.pixels import Pixels
 from edgequant._capture import Captured, capture, require_supported
 from edgequant._capture.edits import EXAMPLE_SHAPE
+from edgequant._capture.marks import SOURCE
+from edgequant._capture.state import mark_carried, with_buffers_as_state, with_declared_state
 from edgequant._data.arguments import Binding
-from edgequant._data.models import outputs_of, runnable
+from edgequant._data.models import changed_buffers, outputs_of, runnable
 from edgequant._data.tensors import tensors_of
 from edgequant._errors import Error
 from edgequant._progress import step
@@ -30,7 +32,9 @@ from .options import Options
 Tensors = tuple[torch.Tensor, ...]
 
 
-def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: Options) -> Captured:
+def float_graph(
+    model: nn.Module | ExportedProgram, example: Binding, options: Options, *, is_stream: bool = False
+) -> Captured:
     target, selection = options.target, options.selection
     with step("Capturing the model"):
         captured = capture(model, *_export_arguments(model, example, options.dynamic_shapes))
@@ -40,6 +44,12 @@ def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: O
         tensors, results = example.tensors, tensors_of(example.result)
         if options.pixels and options.pixels.raw:
             tensors, results = _on_bytes(captured, options.pixels, runnable(model), example)
+        captured = with_buffers_as_state(with_declared_state(captured, options.state, tensors))
+        tensors += tuple(value for pair, value in captured.state.items() if pair.input >= len(tensors))
+        if is_stream:
+            _require_written(captured, runnable(model), example)
+        if captured.state and options.dynamic_shapes is not None:
+            raise Error("A model with state runs in fixed shapes, a step at a time. Leave out dynamic_shapes.")
         selection.require_matches(graph)
         modules = modules_of(graph)
         canonicalize(
@@ -53,7 +63,18 @@ def float_graph(model: nn.Module | ExportedProgram, example: Binding, options: O
         if not runs_float(target):
             require_supported(graph)
         check_canonical(captured.module, tensors, results)
+        mark_carried(captured)
     return replace(captured, pixels=options.pixels)
+
+
+def _require_written(captured: Captured, model: nn.Module, example: Binding) -> None:
+    """Export does not see every way to write a buffer. One that it took for a constant must not change."""
+    read = {node.meta.get(SOURCE) for node in captured.module.graph.find_nodes(op="get_attr")}
+    if unseen := [name for name in changed_buffers(model, (example.args, example.kwargs)) if name in read]:
+        raise Error(
+            f"The model changes its buffer {unseen[0]!r} in a way that torch.export does not see, as through .data. "
+            "Write it with self.name.copy_(value), or self.name = value."
+        )
 
 
 def _on_bytes(captured: Captured, pixels: Pixels, model: nn.Module, example: Binding) -> tuple[Tensors, Tensors]:

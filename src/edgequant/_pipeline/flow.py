@@ -5,7 +5,7 @@ Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: e
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from torch import fx, nn
@@ -14,6 +14,7 @@ from torch.export import ExportedProgram
 from edgequant._backends.job import Job
 from edgequant._backends.table import backend
 from edgequant._capture import Captured
+from edgequant._capture.state import undeclared_state_notes
 from edgequant._data.models import runnable
 from edgequant._data.samples import Samples
 from edgequant._quantize.insertion import insert_qdq
@@ -24,7 +25,8 @@ from edgequant._quantize.widening import widening_notes
 from edgequant._recover import Fit, nearest, recover
 from edgequant._report import Goal, Placement
 from edgequant._verify.quality import Run
-from edgequant._verify.sensitivity import Sensitivity, estimate
+from edgequant._verify.sensitivity import Sensitivity, affordable_runs, estimate
+from edgequant._verify.streams import graph_player, noise_share, played
 
 from .budget import require_room
 from .candidate import Candidate, Measured
@@ -32,9 +34,12 @@ from .float_graph import float_graph
 from .observations import Observed, observe
 from .options import Options
 from .quantized_graph import precisions_in, quantized_graph
+from .roles import FITTED, HELD_OUT, VALIDATION
+from .streams import windows
 
 Model = nn.Module | ExportedProgram
 _TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
+_STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradients.
 _ANY_RANGE = (-4.0, 4.0)  # Placement goes by shapes, types and weights, and not by the activations' ranges.
 
 
@@ -66,20 +71,36 @@ class Solution:
     def measured(self) -> Measured:
         """The report's figures."""
         observed = self.problem.observed
-        if not observed.held_out:
-            return self.candidate.measure(observed.seen, "calibration samples, which also set the ranges")
-        return self.candidate.measure(observed.held_out, "held-out calibration samples", observed.seen)
+        if not (observed.streams.stretches(HELD_OUT) if observed.streams else observed.held_out):
+            return self._measure([VALIDATION, FITTED], "calibration samples, which also set the ranges")
+        return self._measure([HELD_OUT], "held-out calibration samples", [VALIDATION, FITTED])
+
+    def validated(self) -> Measured:
+        """The figures that a search may choose by."""
+        return self._measure([VALIDATION], "validation samples", [FITTED])
+
+    def _measure(self, judged: Sequence[int], which: str, others: Sequence[int] = ()) -> Measured:
+        observed = self.problem.observed
+        if streams := observed.streams:
+            first, rest = streams.stretches(*judged), streams.stretches(*others)
+            return self.candidate.measure_streams(first or rest, which, rest if first else ())
+        return self.candidate.measure(observed.runs(*judged), which, observed.runs(*others))
 
     def sensitivity(self) -> Sensitivity:
-        inputs, seed = [run.inputs for run in self.problem.observed.seen], self.problem.options.seed
-        return estimate(self.fitted.module, self.candidate.job.simulation, inputs, seed)
+        module, observed, state = self.fitted.module, self.problem.observed, self.problem.captured.state
+        runs, steps = observed.seen, 1
+        if observed.streams:
+            stretches = observed.streams.stretches(VALIDATION, FITTED)
+            runs, steps = windows(module, state, stretches, 2 * affordable_runs(module.graph))
+        inputs = [run.inputs for run in runs]
+        return estimate(module, self.candidate.job.simulation, inputs, self.problem.options.seed, state, steps)
 
 
 def pose(options: Options, model: Model, calibration: Any, example: Any) -> Problem:
     """All that needs the user's model or data."""
     options.require_packages()
     captured, samples = _capture(options, model, calibration, example)
-    notes = samples.binding.notes
+    notes = (*samples.binding.notes, *undeclared_state_notes(captured))
     if isinstance(model, nn.Module) and any(part.training for part in model.modules()):
         notes += ("The model is in training mode. It was compiled as in eval mode, and left as it was.",)
     if options.recipe:
@@ -122,10 +143,9 @@ def place(options: Options, model: Model, example: tuple[Any, ...]) -> tuple[Pla
 
 def _capture(options: Options, model: Model, calibration: Any, example: Any) -> tuple[Captured, Samples]:
     module, program = runnable(model), model if isinstance(model, ExportedProgram) else None
-    samples = Samples(
-        module, calibration, example, program, any_shape=options.dynamic_shapes is not None, pixels=options.pixels
-    )
-    return float_graph(program or module, samples.binding, options), samples
+    any_shape, state = options.dynamic_shapes is not None, options.state
+    samples = Samples(module, calibration, example, program, any_shape=any_shape, pixels=options.pixels, state=state)
+    return float_graph(program or module, samples.binding, options, is_stream=samples.are_streams), samples
 
 
 def _plan(options: Options, captured: Captured) -> Plan:
@@ -139,8 +159,15 @@ def _fit(problem: Problem) -> Fit:
         return plain
     if observed.evidence is None:
         return replace(plain, notes=(_TOO_FEW,))
-    learn = options.effort == "best"
-    return recover(plain, observed.ranges, observed.evidence, options.device, options.seed, learn=learn)
+    learn, judge = options.effort == "best", partial(_closed_loop_noise, problem) if observed.streams else None
+    return recover(plain, observed.ranges, observed.evidence, options.device, options.seed, learn=learn, judge=judge)
+
+
+def _closed_loop_noise(problem: Problem, fit: Fit) -> float:
+    assert problem.observed.streams
+    player = graph_player(insert_qdq(fit.module, fit.plan, fit.parameters), problem.captured.state)
+    steps = _STEPS_A_RUN * affordable_runs(fit.module.graph)
+    return noise_share(played(player, problem.observed.streams.stretches(VALIDATION, FITTED), steps))
 
 
 def _job(

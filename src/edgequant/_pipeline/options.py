@@ -43,6 +43,7 @@ class Options:
     budget: Budget | None
     recipe: Recipe | None
     pixels: Pixels | None
+    state: Mapping[str | int, str | int]
 
     @classmethod
     def checked(
@@ -63,6 +64,7 @@ class Options:
         group_size: int | None = None,
         dynamic_shapes: Any = None,
         pixels: Pixels | None = None,
+        state: Mapping[str | int, str | int] | None = None,
         **vela: Any,
     ) -> "Options":
         chosen, replayed = load_target(target), None
@@ -88,6 +90,8 @@ class Options:
             raise Error(f"Target {chosen.name} runs static shapes only, so leave out dynamic_shapes or use 'xnnpack'.")
         if not isinstance(pixels, Pixels | None):
             raise Error(f"pixels must be an edgequant.Pixels, such as Pixels(mean, std, raw=True), not {pixels!r:.80}.")
+        if not isinstance(state, Mapping | None):
+            raise Error(f"state maps each input to the output that feeds it, as in {{'h': 1}}, not {state!r:.80}.")
         whole_number("seed", seed, 0)
         io = _io_for(selection, io)
         return cls(
@@ -104,6 +108,7 @@ class Options:
             budget,
             replayed,
             pixels,
+            dict(state or {}),
         )
 
     def require_packages(self) -> None:

@@ -28,6 +28,11 @@ def quantized_graph(quantized: nn.Module | ExportedProgram, example: Any, target
     """With the example and what the graph gives for it."""
     captured, inputs = _captured(quantized, example)
     graph = captured.module.graph
+    if captured.writes:
+        raise Error(
+            f"The graph changes its own tensors when it runs ({captured.writes[0].args[0]}). Take its state as an "
+            "argument and return the new one, or pass the float model to compile."
+        )
     if not any(parse(node) for node in graph.nodes):
         raise Error("The graph has no quantize or dequantize node. Convert it first, or pass a float model to compile.")
     canonicalize(captured.module, keep=keep_for(target))

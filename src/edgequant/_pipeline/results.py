@@ -20,6 +20,8 @@ from .findings import accuracy_warnings, calibration_warnings
 from .flow import Solution
 from .quantized_graph import precisions_in
 from .recipe import write_recipe
+from .roles import FITTED, HELD_OUT, VALIDATION
+from .state_findings import growth_warnings, states_of, without_state
 
 log = logging.getLogger("edgequant")
 
@@ -35,8 +37,10 @@ def compiled_build(solution: Solution) -> Build:
         except Error as error:  # The files are sound without it.
             draft.notes.append(str(error))
     if fitted.plan.groups or options.effort != "fast":  # Dynamic activations need no ranges.
-        draft.warnings += calibration_warnings(observed.samples, candidate.job.runs, problem.captured.input_names)
-    draft.warnings += drowned_parts(solution.measured.outputs, fitted, observed.seen)
+        draft.warnings += calibration_warnings(observed.samples, *without_state(problem.captured, candidate.job.runs))
+    if observed.streams:
+        draft.warnings += growth_warnings(problem.captured, observed.streams.stretches(FITTED, VALIDATION, HELD_OUT))
+    draft.warnings += drowned_parts(solution.measured.outputs, problem.captured.output_names, fitted, observed.seen)
     draft.warnings += _lost_features(solution)
     layers = layers_of(fitted, errors, compressed=draft.npu is not None)
     how = f"at effort {options.effort}, seed {options.seed}"
@@ -85,12 +89,16 @@ def build_of(candidate: Candidate, precision: str, measured: Measured, **diagnos
             for side, ports in (("input", draft.inputs), ("output", draft.outputs))
             for port in ports
         ),
+        state=states_of(job.captured, draft.inputs),
         warnings=(*accuracy_warnings(measured.outputs), *findings.pop("warnings")),
         **findings,
         **diagnosis,
     )
+    for pair, initial in draft.initial_state(job).items():
+        if job.captured.state[pair].any():
+            draft.files[pair.role] = f"{pair.role}.bin", initial
     names = {role: name for role, (name, _) in draft.files.items()}
-    interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels
+    interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels, tuple(job.captured.state)
     manifest = Manifest(job.target.name, job.target.runtime, names, *interface)
     return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
 

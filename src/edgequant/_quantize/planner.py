@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from torch import fx
 
+from edgequant._capture.marks import CARRIED, STATE_OUTPUT, WIDE
 from edgequant._numerics import QParams
 from edgequant._ops import Call, Op, Range, Weighted, is_constant, is_float, read, shape_of
 from edgequant._targets import Precision, Target
@@ -40,13 +42,32 @@ def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
     for node in filter(is_float, graph.output_node().all_input_nodes):
         if precision := _io_precision([node], steps, selection):
             outputs[node] = Grid.of(precision)
+    for state, result in _carried(graph):
+        if grid := _state_grid([*state.users, result], steps, target):
+            inputs[state] = outputs[result] = grid
     return grouped(Plan(steps, inputs, outputs, _useful_ranges(graph, steps)), graph)
+
+
+def _carried(graph: fx.Graph) -> list[tuple[fx.Node, fx.Node]]:
+    results: Any = graph.output_node().args[0]
+    states = (node for node in graph.find_nodes(op="placeholder") if CARRIED in node.meta and is_float(node))
+    return [(node, results[node.meta[STATE_OUTPUT]]) for node in states]
+
+
+def _state_grid(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], target: Target) -> Grid | None:
+    """For both ends of a state: the widest at either, whatever the model's other ports are."""
+    near = [steps[node] for node in neighbours if node in steps]
+    static = [step.precision for step in near if step.precision and not step.precision.dynamic]
+    symmetric = any(step.operator in target.symmetric_inputs for step in near)
+    return Grid.of(max(static, key=lambda each: each.activation_bits), symmetric=symmetric) if static else None
 
 
 def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
     precision = selection.io
     if isinstance(precision, str):
-        chosen = [p for node in neighbours if node in steps and (p := selection.choose(node)[0])]
+        near = [steps[node] for node in neighbours if node in steps]
+        chosen = [p for step in near if (p := selection.choose(step.node)[0])]
+        chosen += [step.precision for step in near if step.precision and step.widened and step.node.meta[WIDE].ports]
         precision = max(chosen, key=lambda p: p.activation_bits, default=selection.default)
     return None if precision is None or precision.dynamic else precision
 

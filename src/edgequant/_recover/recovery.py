@@ -1,5 +1,6 @@
 """The steps of recovery in their order, and the check that they helped."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,7 +14,7 @@ from edgequant._quantize.plan import Plan
 
 from .answers import answers, error
 from .equalization import equalize
-from .evidence import Evidence
+from .evidence import Chunk, Evidence
 from .sweep import Sweep
 from .tuner import blocks, learn_block
 
@@ -39,8 +40,20 @@ def nearest(module: fx.GraphModule, plan: Plan, ranges: Ranges) -> Fit:
 
 
 @torch.no_grad()
-def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device, seed: int, *, learn: bool) -> Fit:
-    """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model."""
+def recover(
+    plain: Fit,
+    ranges: Ranges,
+    evidence: Evidence,
+    device: torch.device,
+    seed: int,
+    *,
+    learn: bool,
+    judge: Callable[[Fit], float] | None = None,
+) -> Fit:
+    """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model.
+
+    `judge` gives a fit's noise where single runs cannot show it, as in a stream.
+    """
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
@@ -57,10 +70,8 @@ def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device
                 advance(len(nodes))
         fits.append(Fit(module, plan, sweep.parameters()))
 
-    validation = evidence.pool.validation
     with step("Checking on validation samples"):
-        exact = answers(plain.module, *_ALL_FLOAT, validation, device)
-        errors = [error(exact, answers(fit.module, fit.plan, fit.parameters, validation, device)) for fit in fits]
+        errors = list(map(judge or _judge_on(evidence.pool.validation, plain.module, device), fits))
     kept = min(range(len(fits)), key=lambda index: errors[index] / _BENEFIT_OF_DOUBT**index)
     if kept == len(fits) - 1:
         return fits[kept]
@@ -69,3 +80,8 @@ def recover(plain: Fit, ranges: Ranges, evidence: Evidence, device: torch.device
         "whose result was kept. More calibration samples, or more varied ones, may let it help."
     )
     return replace(fits[kept], notes=(note,))
+
+
+def _judge_on(runs: Sequence[Chunk], module: fx.GraphModule, device: torch.device) -> Callable[[Fit], float]:
+    exact = answers(module, *_ALL_FLOAT, runs, device)
+    return lambda fit: error(exact, answers(fit.module, fit.plan, fit.parameters, runs, device))

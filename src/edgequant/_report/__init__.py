@@ -1,6 +1,6 @@
 """Frozen findings, and their text, JSON and HTML. It needs no torch."""
 
-from .report import Check, Core, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report
+from .report import Check, Core, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report, State
 
 __all__ = [
     "Check",
@@ -14,4 +14,5 @@ __all__ = [
     "Placement",
     "Port",
     "Report",
+    "State",
 ]

@@ -1,5 +1,6 @@
 """What was measured on a build's files, as plain data."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,6 +36,23 @@ class OutputQuality:
     varying_db: float | None = None  # Of what is left without the mean over the samples.
     with_rare_db: float | None = None  # With the samples that a long tail may bring.
     is_constant: bool = False  # In the float model.
+    over_time_db: tuple[float, ...] = ()  # For a model with state: in each quarter of the streams.
+
+    @property
+    def grows_worse(self) -> bool:
+        """Whether the error rises from each quarter to the next, and at least doubles in all."""
+        falls = [before - after for before, after in itertools.pairwise(self.over_time_db)]
+        return sum(falls) >= 6 and min(falls) > 0
+
+
+@dataclass(frozen=True)
+class State:
+    """An input, and the output that feeds it. One that `accumulates` is computed from its own last value."""
+
+    input: str
+    output: str
+    dtype: str
+    accumulates: bool
 
 
 @dataclass(frozen=True)
@@ -179,6 +197,7 @@ class Report:
     notes: tuple[str, ...] = ()
     recipe: str | None = None  # The text of recipe.toml.
     core: Core | None = None
+    state: tuple[State, ...] = ()
 
     @property
     def sqnr_db(self) -> float | None:

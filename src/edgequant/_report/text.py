@@ -12,6 +12,7 @@ def as_text(report: Report) -> str:
     sections = {
         "Warning": report.warnings,
         "Accuracy": _accuracy(report),
+        "Stream": stream(report),
         "Budget": map(str, report.goals),
         "Error in": map(_share, report.ranking[:_MOST_LISTED]),
         "Try": report.advice,
@@ -108,6 +109,16 @@ def figures(output: OutputQuality) -> str:
 def _accuracy(report: Report) -> Iterable[str]:
     yield from (f"{output.name}: {figures(output)}" for output in report.outputs)
     yield measured(report)
+
+
+def stream(report: Report) -> Iterable[str]:
+    for output in (output for output in report.outputs if output.over_time_db):
+        levels = ", ".join(f"{each:.1f}" for each in output.over_time_db)
+        trend = "grows" if output.grows_worse else "does not grow"
+        yield f"{output.name}: {levels} dB by quarters, so its error {trend} with time"
+    for state in report.state:
+        how = "it accumulates" if state.accumulates else "it only holds past values"
+        yield f"state {state.input}, from {state.output}: {state.dtype}; {how}"
 
 
 def _share(layer: Layer) -> str:

@@ -167,8 +167,7 @@ class _Search:
             self._stop_widening(str(error))
             self._try(replace(choice, wide=self.menu.plain.wide), effort)
             return
-        observed = self.problem.observed
-        measured = solution.candidate.measure(observed.validation, "validation samples", observed.fitted)
+        measured = solution.validated()
         self.trials.append(judged(choice, solution, measured, self.baseline, self.spare_db))
         self._correct_costs(choice, solution.candidate.costs)
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.

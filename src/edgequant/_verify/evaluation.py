@@ -3,7 +3,7 @@
 import inspect
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 
 from edgequant._build.build import Build, manifest_of, run_arrays
 from edgequant._build.manifest import Manifest
+from edgequant._build.stream import step_arrays
 from edgequant._data import files
 from edgequant._data.labels import class_indices
 from edgequant._data.models import outputs_of, runnable
@@ -23,7 +24,12 @@ from edgequant._progress import Advance, step
 from edgequant._report import Report
 from edgequant._report.evaluation import Change, Evaluation
 
+from .played_model import example_for, float_steps
 from .quality import sqnr_db
+
+Pairs = Iterator[
+    tuple[Sequence[np.ndarray], Sequence[np.ndarray]]
+]  # For each call, the model's outputs and the file's.
 
 
 def evaluate(
@@ -37,14 +43,16 @@ def evaluate(
         labels = data.labels()
     samples = _samples(manifest, module, data, model if isinstance(model, ExportedProgram) else None)
     scored = _scored_output(build, has_labels=labels is not None or samples.has_labels)
-    shape = () if scored is None else manifest.outputs[scored].model_shape
+    shape = () if scored is None else manifest.stream_outputs[scored].model_shape
     if is_asked and labels is None and not samples.has_labels:
         raise Error("Classes are named, but the data has no labels. Put each class in a folder, or give the labels.")
     if is_asked and labels is not None:
         _truth(labels, classes, shape, is_asked)  # What is known already is checked before the work.
 
     with step(f"Evaluating {name}", samples.total) as advance:
-        decibels, in_float, in_file = _run(build, module, samples, scored, advance)
+        decibels, in_float, in_file = _compare(
+            build, (_steps if manifest.state else _runs)(build, module, samples), scored, advance
+        )
 
     labels = samples.labels if labels is None else labels
     truth, note = _truth(labels, classes, shape, is_asked) if len(labels) or is_asked else (None, "")
@@ -100,6 +108,10 @@ def _truth(
 
 def _samples(manifest: Manifest, module: nn.Module, data: Any, program: ExportedProgram | None) -> LabelledSamples:
     """In the build's shapes. Where its inputs are forward's own arguments, they leave nothing to guess."""
+    if manifest.state:
+        example = example_for(manifest, module)
+        state = [pair.input for pair in manifest.state if pair.input < len(tensors_of(example))]
+        return LabelledSamples(module, data, None if program else example, program, any_shape=False, state=state)
     inputs, any_shape = files.Input.all_of(manifest), any(port.dynamic_axes for port in manifest.inputs)
     example = {each.name: torch.ones(each.shape, dtype=getattr(torch, each.dtype)) for each in inputs}
     try:
@@ -120,12 +132,12 @@ def _samples(manifest: Manifest, module: nn.Module, data: Any, program: Exported
 def _scored_output(build: Build, *, has_labels: bool) -> int | None:
     """The first that has a row of class scores for each sample, or with labels one that has a class."""
     manifest, qualities = manifest_of(build), build.report.outputs
-    for index, port in enumerate(manifest.outputs):
+    for index, port in enumerate(manifest.stream_outputs):
         shape, is_plain = port.model_shape, files.Input.of(port).dtype != "float32"
         holds_scores = len(shape) > 1 and shape[1] > 1 and set(shape[2:]) <= {1} and not is_plain
         is_wanted = has_labels or qualities[index].top1_agreement is not None if qualities else True
         if (
-            shape[:1] == manifest.inputs[0].model_shape[:1]
+            shape[:1] == manifest.stream_inputs[0].model_shape[:1]
             and is_wanted
             and (holds_scores or (is_plain and len(shape) == 1))
         ):
@@ -133,15 +145,10 @@ def _scored_output(build: Build, *, has_labels: bool) -> int | None:
     return None
 
 
-def _run(
-    build: Build, module: nn.Module, samples: LabelledSamples, scored: int | None, advance: Advance
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """The worst output's SQNR, and each sample's class from the float model and from the file."""
+def _runs(build: Build, module: nn.Module, samples: LabelledSamples) -> Pairs:
     manifest = manifest_of(build)
     names, any_shape = [port.name for port in manifest.inputs], any(port.dynamic_axes for port in manifest.inputs)
-    powers = np.zeros((len(manifest.outputs), 2))  # Of each output's signal, and of its noise.
     batch = math.prod(manifest.inputs[0].model_shape[:1])
-    answers: list[tuple[int, int]] = []
     for chunk in samples.stream(1, names, any_shape=any_shape, masks=range(len(names))):
         tensors = tuple(tensor[0] for tensor in chunk)
         got = run_arrays(build, tensors, {})
@@ -149,6 +156,23 @@ def _run(
             exact = [y.double().numpy() for y in tensors_of(outputs_of(module, samples.binding.arguments(tensors)))]
         if (repeats := samples.count * batch - samples.rows) > 0 and not any_shape:  # They fill the last run.
             exact, got = ([y[:-repeats] if y.shape[:1] == (batch,) else y for y in side] for side in (exact, got))
+        yield exact, got
+
+
+def _steps(build: Build, module: nn.Module, samples: LabelledSamples) -> Pairs:
+    """The model and the file each go on from a state of their own."""
+    inputs = files.Input.all_of(manifest_of(build))
+    for frames in samples.streams({x.name: torch.zeros(x.shape, dtype=getattr(torch, x.dtype)) for x in inputs}):
+        stream = build.stream()
+        for exact, *given in zip(float_steps(build, module, samples.binding, frames), *frames, strict=True):
+            yield [y.double().numpy() for y in exact], list(step_arrays(stream, given, {}).values())
+
+
+def _compare(build: Build, calls: Pairs, scored: int | None, advance: Advance) -> tuple[float, np.ndarray, np.ndarray]:
+    """The worst output's SQNR, and each sample's class from the float model and from the file."""
+    powers = np.zeros((len(manifest_of(build).stream_outputs), 2))  # Of each output's signal, and of its noise.
+    answers: list[tuple[int, int]] = []
+    for exact, got in calls:
         powers += [(np.square(a).sum(), np.square(a - b).sum()) for a, b in zip(exact, got, strict=True)]
         if scored is not None:
             answers += zip(

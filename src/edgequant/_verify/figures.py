@@ -16,16 +16,21 @@ _RESAMPLES, _OUTSIDE = 1000, 2.5  # The percentage that an interval leaves out a
 _UNSEEN_DB = 3.0  # Over the root of the count: resampling a few runs cannot show what they all lack.
 
 
-def quality(name: str, exact: Arrays, got: Arrays, judged: int = 0, rare: Sequence[Rare] = ()) -> OutputQuality:
+def quality(
+    name: str, exact: Arrays, got: Arrays, judged: int = 0, rare: Sequence[Rare] = (), starts: Sequence[int] = ()
+) -> OutputQuality:
     """The first `judged` runs give the figures, or all if that is 0. The last are those of `rare`.
 
     The runs between were fitted on, and so can only flatter: where they are worse, the judged ones were lucky.
+    The steps of a stream are not independent: with `starts`, the runs from each of those on count as one.
     """
     powers = np.array([_powers(*pair) for pair in zip(exact, got, strict=True)])
     count = len(powers) - len(rare)
     (powers, rare_powers), exact, got = np.split(powers, [count]), exact[:count], got[:count]
     sets = {judged or count, count}
-    intervals = sorted(_interval(powers[:size]) for size in sets)
+    intervals = sorted(
+        _interval(np.add.reduceat(powers[:size], [at for at in starts or range(size) if at < size])) for size in sets
+    )
     figure, _, high = intervals[0]
     low = min(low for _, low, _ in intervals)
 

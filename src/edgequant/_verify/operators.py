@@ -24,7 +24,7 @@ _TABLE_STEPS = 64  # And its 16-bit softmax and fixed-point functions are this c
 
 def check_canonical(module: fx.GraphModule, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
     outputs = run_stacked(module, [tensor[None] for tensor in inputs])
-    for index, (got, exact) in enumerate(zip(outputs, expected, strict=True)):
+    for index, (got, exact) in enumerate(zip(outputs[: len(expected)], expected, strict=True)):
         if not exact.isfinite().all() or not exact.is_floating_point():  # Calibration names the cause of a NaN.
             continue
         if got[0].shape != exact.shape or not (

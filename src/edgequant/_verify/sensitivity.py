@@ -5,13 +5,14 @@ E[(g . d)^2] = |J d|^2, and one backward pass gives g for every tensor at once.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
 
+from edgequant._build.manifest import StatePair, shown_outputs
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
 from edgequant._ops import Weighted, is_float, read
@@ -39,11 +40,20 @@ class Sensitivity:
 
 
 def estimate(
-    module: fx.GraphModule, simulation: fx.GraphModule, runs: Sequence[Sequence[Any]], seed: int
+    module: fx.GraphModule,
+    simulation: fx.GraphModule,
+    runs: Sequence[Sequence[Any]],
+    seed: int,
+    state: Collection[StatePair] = (),
+    steps: int = 1,
 ) -> Sensitivity:
-    """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array or tensor an input."""
+    """`simulation` is the Q/DQ form of `module`, with the same names. Each run holds one array or tensor an input.
+
+    With `state`, the runs come in windows of so many `steps` in a row, and an error counts until its window ends.
+    """
     count = min(affordable_runs(module.graph), 4 * len(runs))
     size = chunk_size(module.graph) if len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
+    count, size = (len(runs), steps) if state else (count, size)
     generator = torch.Generator().manual_seed(seed)
     weights: dict[str, float] = defaultdict(float)
     activations: dict[str, float] = defaultdict(float)
@@ -51,11 +61,11 @@ def estimate(
         for start in range(0, count, size):
             chunk = [runs[index % len(runs)] for index in range(start, min(start + size, count))]
             inputs = [torch.stack([torch.as_tensor(x) for x in column]) for column in zip(*chunk, strict=True)]
-            exact, gradients = _gradients(module, inputs, generator)
+            exact, gradients = _gradients(module, inputs, generator, state)
             rounded = _values(simulation, inputs)
             for node, gradient in gradients.items():
                 share = len(chunk) / count
-                weights[node.name] += share * _from_constants(node, gradient, exact, rounded)
+                weights[node.name] += share * _from_constants(node, gradient, exact, rounded, bool(state))
                 activations[node.name] += share * _from_result(node, gradient, exact, rounded)
             advance(len(chunk))
     return Sensitivity(dict(weights), dict(activations))
@@ -66,7 +76,9 @@ def affordable_runs(graph: fx.Graph) -> int:
 
 
 @torch.enable_grad()
-def _gradients(module: fx.GraphModule, inputs: list[torch.Tensor], generator: torch.Generator) -> tuple[Values, Values]:
+def _gradients(
+    module: fx.GraphModule, inputs: list[torch.Tensor], generator: torch.Generator, state: Collection[StatePair]
+) -> tuple[Values, Values]:
     """Each node's stacked value, and its gradient along one random direction a run. Every output counts alike."""
     *nodes, output = module.graph.nodes
     values: Values = {}
@@ -77,16 +89,44 @@ def _gradients(module: fx.GraphModule, inputs: list[torch.Tensor], generator: to
                 values[node] = next(feed) if node.op == "placeholder" else run_node(node, values)
                 if is_float(node):
                     values[node].requires_grad_()
-        ends = [values[node] for node in _scores(output.all_input_nodes) if node in values]
-        directions = [
-            (torch.randint(2, end.shape, generator=generator) * 2 - 1) / (end.detach().norm() + 1e-20) for end in ends
-        ]
+        results: Any = output.args[0]
+        shown = _scores(results[index] for index in shown_outputs(len(results), state))
+        pulls = {
+            node: (torch.randint(2, end.shape, generator=generator) * 2 - 1) / (end.detach().norm() + 1e-20)
+            for node in shown
+            if (end := values.get(node)) is not None
+        }
+        pulls = _through_time(module, inputs, pulls, state) if state else pulls
+        ends, directions = [values[node] for node in pulls], list(pulls.values())
         floats = [node for node in values if is_float(node)]
         found = torch.autograd.grad(ends, [values[n] for n in floats], directions, allow_unused=True) if ends else ()
     except RuntimeError as error:
         cause = str(error).splitlines()[0]
         raise Error(f"The layers cannot be ranked, as no gradient passes through the model: {cause}") from error
     return values, {node: gradient for node, gradient in zip(floats, found, strict=False) if gradient is not None}
+
+
+def _through_time(
+    module: fx.GraphModule, inputs: list[torch.Tensor], pulls: Values, state: Collection[StatePair]
+) -> Values:
+    """The directions for stacked steps in a row, with what each step's next state does to the steps after it."""
+    results: Any = module.graph.output_node().args[0]
+    pairs = [pair for pair in state if inputs[pair.input].is_floating_point()]
+    total = {results[pair.output]: torch.zeros_like(inputs[pair.input]) for pair in pairs}
+    total |= {node: pull.clone() for node, pull in pulls.items()}
+    for at in range(len(inputs[0]) - 1, 0, -1) if pairs else ():
+        given = [tensor[at].clone().requires_grad_(tensor.is_floating_point()) for tensor in inputs]
+        (interpreter := fx.Interpreter(module, garbage_collect_values=False)).run(*given)
+        ends = [node for node in total if interpreter.env[node].requires_grad]
+        earlier = torch.autograd.grad(
+            [interpreter.env[node] for node in ends],
+            [given[pair.input] for pair in pairs],
+            [total[node][at] for node in ends],
+            materialize_grads=True,
+        )
+        for pair, gradient in zip(pairs, earlier, strict=True):
+            total[results[pair.output]][at - 1] += gradient
+    return total
 
 
 def _scores(nodes: Iterable[fx.Node]) -> list[fx.Node]:
@@ -117,7 +157,7 @@ def _values(simulation: fx.GraphModule, inputs: list[torch.Tensor]) -> _Rounded:
 
 
 @torch.no_grad()
-def _from_constants(node: fx.Node, gradient: torch.Tensor, exact: Values, rounded: _Rounded) -> float:
+def _from_constants(node: fx.Node, gradient: torch.Tensor, exact: Values, rounded: _Rounded, in_a_row: bool) -> float:
     if node.name not in rounded.results or not any(is_float(x) and x not in exact for x in node.all_input_nodes):
         return 0.0
     result = rounded.results[node.name]
@@ -129,6 +169,7 @@ def _from_constants(node: fx.Node, gradient: torch.Tensor, exact: Values, rounde
     axis = 2 if isinstance(call, Weighted) and call.axis != -1 and result.ndim > 3 else result.ndim - 1
     effect = (gradient * change).movedim(axis, -1)
     effect = effect.sum(list(range(1, effect.ndim - 1))) if effect.ndim > 2 else effect
+    effect = effect.sum(0) if in_a_row else effect  # And alike at every step of a stream.
     return _finite(effect.square().sum()) * min(max(own, _LEAST_OWN), 1.0)
 
 

@@ -37,7 +37,9 @@ _Conflicts = list[list[tuple[int, int, int]]]
 
 def plan_arena(graph: Graph, stages: Sequence[Stage]) -> Arena:
     homes = homes_of(graph)
-    buffers = _buffers(graph, stages, homes)
+    lives = _buffers(graph, stages, homes)
+    homes |= _keep_states(graph, stages, homes, lives)
+    buffers = list(lives.values())
     places = _search(buffers, _conflicts(buffers, stages, homes))
     offsets = {buffer.key: place for buffer, place in zip(buffers, places, strict=True)}
     spans = sorted(
@@ -57,7 +59,7 @@ def _covered(spans: Sequence[tuple[int, ...]]) -> int:
     return total
 
 
-def _buffers(graph: Graph, stages: Sequence[Stage], homes: Mapping[Tensor, Tensor]) -> list[_Buffer]:
+def _buffers(graph: Graph, stages: Sequence[Stage], homes: Mapping[Tensor, Tensor]) -> dict[Hashable, _Buffer]:
     buffers: dict[Hashable, _Buffer] = {}
 
     def add(key: Hashable, size: int, at: int) -> None:
@@ -75,7 +77,27 @@ def _buffers(graph: Graph, stages: Sequence[Stage], homes: Mapping[Tensor, Tenso
         add(stage.output, stage.output.nbytes, at)
     for port in graph.outputs:
         buffers[homes.get(port.tensor, port.tensor)].last = len(stages)
-    return list(buffers.values())
+    return buffers
+
+
+def _keep_states(
+    graph: Graph, stages: Sequence[Stage], homes: Mapping[Tensor, Tensor], buffers: dict[Hashable, _Buffer]
+) -> dict[Tensor, Tensor]:
+    """Give each state's input its bytes for the whole call, and write the next value there if they are free by then.
+
+    Returns the tensors that so get a new home.
+    """
+    moved: dict[Tensor, Tensor] = {}
+    for port in (port for port in graph.outputs if port.feeds is not None):
+        state, result = graph.inputs[port.feeds or 0].tensor, homes.get(port.tensor, port.tensor)
+        old, new = buffers[state], buffers.get(result)
+        if new and new.first >= max(old.last, 0):
+            stage = stages[new.first]
+            if all(stage.leads.get(x, 1) <= 0 for x in stage.inputs if homes.get(x, x) is state):
+                del buffers[result]
+                moved |= {x: state for x in (result, *homes) if homes.get(x, x) is result}
+        old.last = len(stages)
+    return moved
 
 
 def _conflicts(buffers: Sequence[_Buffer], stages: Sequence[Stage], homes: Mapping[Tensor, Tensor]) -> _Conflicts:

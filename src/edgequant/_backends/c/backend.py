@@ -17,7 +17,7 @@ from edgequant._progress import step
 from edgequant._report import Core, LayerCost
 from edgequant._targets import Target
 from edgequant._verify.operators import check_operators
-from edgequant._verify.quality import Run, encoded
+from edgequant._verify.quality import encoded
 
 from .arena_image import CModel
 from .board import BoardProgram, BoardRun, board_obstacle
@@ -44,7 +44,7 @@ class PlainC(Backend[Program]):
         with step("Writing C"):
             program = write_program(job.graph, KERNEL_SETS[job.target.c.kernels], job.name)
         draft.take_interface(job)
-        model = program.model(draft.inputs, draft.outputs)
+        model = program.model(draft.inputs, draft.outputs, draft.initial_state(job))
         draft.add_file("c_source", f"{job.name}.c", model.source)
         draft.files["c_header"] = f"{job.name}.h", model.header
         draft.operators = dict(Counter(layer.node.kind for layer in program.layers).most_common())
@@ -55,29 +55,31 @@ class PlainC(Backend[Program]):
 
     def verify(self, job: Job, draft: Draft, program: Program) -> Host:
         assert job.target.c
-        model = program.model(draft.inputs, draft.outputs)
-        runs = job.affordable_runs(5e9, 4)
+        model = program.model(draft.inputs, draft.outputs, draft.initial_state(job))
+        calls = job.affordable(5e9, 4)
         if not host_compiler():
             draft.notes.append(f"{job.name}.c was not compiled or run, and its accuracy is simulated: {NO_COMPILER}.")
             _note_unmeasured(job, draft, program, "there is no run on the host to compare it with")
-            return Host(_simulation(job, draft), None, runs)
+            return Host(_simulation(job, draft), None, calls)
         with step(f"Verifying {job.name}.c on the host"):
-            host = _verified_on_host(job, draft, program, model, runs)
+            host = _verified_on_host(
+                job, draft, program, model, calls if job.captured.state else min(calls, len(job.runs))
+            )
         _add_test_vector(job, draft, program, host)
         if obstacle := board_obstacle(job.target.c.core):
             _note_unmeasured(job, draft, program, obstacle)
         else:
             with step(f"Running {job.name}.c in QEMU"):
                 _verify_on_board(job, draft, program, model, host)
-        return Host(host, _HOST, runs)
+        return Host(host, _HOST, calls)
 
 
-def _verified_on_host(job: Job, draft: Draft, program: Program, model: CModel, runs: Sequence[Run]) -> Runner:
+def _verified_on_host(job: Job, draft: Draft, program: Program, model: CModel, calls: int) -> Runner:
     def compiled(traced: bool, count: int) -> HostProgram:
-        return HostProgram(model, traced=traced, little_work=count <= len(job.affordable_runs(_LITTLE_WORK, 0)))
+        return HostProgram(model, traced=traced, little_work=count <= job.affordable(_LITTLE_WORK, 0))
 
     with ThreadPoolExecutor() as pool:
-        host, traced = pool.map(compiled, (False, True), (len(runs), len(job.operator_runs)))
+        host, traced = pool.map(compiled, (False, True), (calls, len(job.operator_runs)))
 
     def tapped(taps: Sequence[Tensor]) -> Runner:
         def run(inputs: Arrays) -> Arrays:
@@ -96,7 +98,10 @@ def _add_test_vector(job: Job, draft: Draft, program: Program, host: Runner) -> 
     inputs = encoded(draft.inputs, job.runs[0])
     vectors = test_arrays(job.name, "input", draft.inputs, inputs)
     vectors |= test_arrays(job.name, "output", draft.outputs, host(inputs))
-    draft.files["c_header"] = f"{job.name}.h", program.model(draft.inputs, draft.outputs, vectors).header
+    draft.files["c_header"] = (
+        f"{job.name}.h",
+        program.model(draft.inputs, draft.outputs, draft.initial_state(job), vectors).header,
+    )
     draft.files["c_test"] = f"{job.name}_test.c", array_source(job.name, vectors)
 
 

@@ -39,11 +39,12 @@ class HostProgram:
         flags += ["-DTRACED", f"-D{model.name.upper()}_TRACE=harness_trace"] if traced else []
         flags += [*shlex.split(os.environ.get("CFLAGS", "")), *model.definitions, "-I."]
         self._workshop.run("compile the model", *compiler, *flags, HARNESS / "host.c", "-o", "model.exe")
+        self._run_once = self._workshop.start("model.exe")
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         arena = self._workshop.folder / "arena.bin"
         arena.write_bytes(self._model.arena_with(inputs))
-        self._workshop.run("run", self._workshop.folder / "model.exe")
+        self._run_once()
         return self._model.outputs_in(arena.read_bytes())
 
     def trace(self) -> Mapping[int, bytearray]:

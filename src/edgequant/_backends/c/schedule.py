@@ -86,9 +86,13 @@ def row_bytes(tensor: Tensor) -> int:
 def homes_of(graph: Graph) -> dict[Tensor, Tensor]:
     """For each tensor that is only another's bytes in a new shape, that other."""
     homes: dict[Tensor, Tensor] = {}
+    # Carrying a state overwrites its input, so no output may be only that input's bytes.
+    states = {graph.inputs[port.feeds].tensor for port in graph.outputs if port.feeds is not None}
+    results = {port.tensor for port in graph.outputs}
     for node in graph.nodes:
         if node.kind == "reshape" and (x := node.inputs[0]).data is None:
-            homes[node.output] = homes.get(x, x)
+            home = homes.get(x, x)
+            homes |= {} if home in states and node.output in results else {node.output: home}
     return homes
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from edgequant._backends.firmware import render
-from edgequant._build.manifest import PortSpec
+from edgequant._build.manifest import PortSpec, StatePair
 from edgequant._ir import Graph, Tensor
 
 from .arena import Arena, plan_arena
@@ -40,10 +40,18 @@ class Program:
     def layers(self) -> list[Layer]:
         return [layer for stage in self.stages for layer in stage.layers]
 
-    def model(self, inputs: Sequence[PortSpec], outputs: Sequence[PortSpec], vectors: Iterable[str] = ()) -> CModel:
+    def model(
+        self,
+        inputs: Sequence[PortSpec],
+        outputs: Sequence[PortSpec],
+        state: Mapping[StatePair, bytes] | None = None,
+        vectors: Iterable[str] = (),
+    ) -> CModel:
         """With its header, which also declares the `vectors` of a test."""
         fields = {"graph": self.graph, "arena": self.arena, "inputs": inputs, "outputs": outputs, "vectors": vectors}
-        return CModel(self.text.encode(), render("c/templates/model.h.j2", self.name, **fields), outputs)
+        return CModel(
+            self.text.encode(), render("c/templates/model.h.j2", self.name, state=state or {}, **fields), outputs
+        )
 
     def values(self, inputs: Sequence[np.ndarray], trace: Mapping[int, bytearray]) -> dict[Tensor, np.ndarray]:
         """Every tensor of one call."""

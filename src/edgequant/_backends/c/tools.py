@@ -4,7 +4,10 @@ import shutil
 import subprocess
 import tempfile
 import weakref
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE
 
 from edgequant._errors import Error
 
@@ -31,3 +34,28 @@ class Workshop:
             said = done.stderr.strip()[:2000] or f"It ended with status {done.returncode}."
             raise Error(f"{Path(words[0]).name} failed to {purpose}. {said}")
         return done.stdout
+
+    def start(self, name: str) -> Callable[[], None]:
+        """A program that answers each byte with a byte once its work is done. A stream would wait on one a call."""
+        log = self.folder / f"{name}.log"
+        try:
+            with log.open("wb") as errors:
+                program = subprocess.Popen([self.folder / name], 0, None, PIPE, PIPE, errors, cwd=self.folder)
+        except OSError as error:
+            raise Error(f"{name} could not be started: {error.strerror}.") from error
+        weakref.finalize(self, _stop, program)
+
+        def work() -> None:
+            assert program.stdin and program.stdout
+            with suppress(BrokenPipeError):
+                program.stdin.write(b".")
+            if not program.stdout.read(1):
+                said = log.read_text(errors="replace").strip()[:2000] or f"It ended with status {program.wait()}."
+                raise Error(f"{name} failed to run. {said}")
+
+        return work
+
+
+def _stop(program: "subprocess.Popen[bytes]") -> None:
+    with program:
+        program.kill()

@@ -53,11 +53,10 @@ class Cadence(Backend[Evaluator]):
         return Evaluator(module)
 
     def verify(self, job: Job, draft: Draft, kernels: Evaluator) -> Host:
-        runs = job.affordable_runs(2e9, 2)
         with step(f"Verifying in {_MODEL}"):
-            draft.checks.append(_check_operators(job.simulation, kernels, draft, runs[:4]))
+            draft.checks.append(_check_operators(job.simulation, kernels, draft, job.affordable_runs(2e9, 2)[:4]))
         draft.notes.append(_NOT_RUN)
-        return Host(kernels, None, runs)
+        return Host(kernels, None, job.affordable(2e9, 2))
 
 
 def _check_operators(simulation: fx.GraphModule, kernels: Evaluator, draft: Draft, runs: Sequence[Run]) -> Check:

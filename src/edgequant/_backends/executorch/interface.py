@@ -12,6 +12,7 @@ from torch.export import Dim
 
 from edgequant._build.manifest import PortSpec
 from edgequant._capture.edits import EXAMPLE_SHAPE, insert, substitute
+from edgequant._capture.marks import CARRIED, STATE_OUTPUT
 from edgequant._errors import Error
 from edgequant._numerics import QParams
 from edgequant._torch import aten
@@ -50,9 +51,18 @@ def set_interface(
     inputs = graph.find_nodes(op="placeholder")
     results: list[fx.Node] = list(graph.output_node().args[0])  # type: ignore[arg-type]
     values = [node.meta["val"] for node in inputs], [node.meta["val"] for node in results]
+    # A state stays as the graph has it, so that its bytes can be fed back.
+    forms = {
+        node: "integer"
+        if _taken_as(node) == parameters_of(results[node.meta[STATE_OUTPUT]], quantizes=False)
+        else "float"
+        for node in inputs
+        if CARRIED in node.meta
+    }
+    fed = {node.meta[STATE_OUTPUT]: form for node, form in forms.items()}
     chosen: tuple[list[QParams | None], ...] = (
-        [None if io == "float" else _take_integers(node, io) for node in inputs],
-        [None if io == "float" else _give_integers(graph, index, io) for index in range(len(results))],
+        [_take_integers(node, forms.get(node, io)) for node in inputs],
+        [_give_integers(graph, index, fed.get(index, io)) for index in range(len(results))],
     )
     sizes = {
         size.expr: node.meta[EXAMPLE_SHAPE][axis]
@@ -78,11 +88,19 @@ def set_interface(
     return Interface(ports[0], ports[1], examples, bounds, methods, tuple(notes))
 
 
+def _readers(node: fx.Node) -> list[fx.Node]:
+    return [user for user in node.users if user.target is not aten.sym_size.int]
+
+
+def _taken_as(node: fx.Node) -> QParams | None:
+    found = {parameters_of(reader, quantizes=True) for reader in _readers(node)}
+    return found.pop() if len(found) == 1 else None
+
+
 def _take_integers(node: fx.Node, io: str) -> QParams | None:
-    readers = [user for user in node.users if user.target is not aten.sym_size.int]
-    found = {parameters_of(reader, quantizes=True) for reader in readers}
-    if len(found) != 1 or (q := found.pop()) is None:
+    if io == "float" or (q := _taken_as(node)) is None:
         return None
+    readers = _readers(node)
     integers = insert(min(readers), _to_signed, node) if io == "uint8" else node
     for reader in readers:
         substitute(reader, integers)
@@ -92,7 +110,7 @@ def _take_integers(node: fx.Node, io: str) -> QParams | None:
 def _give_integers(graph: fx.Graph, index: int, io: str) -> QParams | None:
     output = graph.output_node()
     results: list[Any] = list(output.args[0])  # type: ignore[arg-type]
-    if (q := parameters_of(results[index], quantizes=False)) is None:
+    if io == "float" or (q := parameters_of(results[index], quantizes=False)) is None:
         return None
     integers = results[index].args[0]
     results[index] = insert(output, _to_unsigned, integers) if io == "uint8" else integers

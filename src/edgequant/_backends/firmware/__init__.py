@@ -27,7 +27,7 @@ def render(template: str, name: str, **values: object) -> bytes:
         keep_trailing_newline=True,
         undefined=jinja2.StrictUndefined,
     )
-    templates.filters |= {"c_string": c_string, "port_macros": _port_macros}
+    templates.filters |= {"c_string": c_string, "port_macros": _port_macros, "period": _period}
     return templates.get_template(template).render(name=name, NAME=name.upper(), banner=BANNER, **values).encode()
 
 
@@ -53,6 +53,11 @@ def _port_macros(port: PortSpec) -> Iterator[tuple[str, object]]:
     if port.scale is not None:
         yield "SCALE", f"{port.scale:.8e}f"
         yield "ZERO_POINT", f"({port.zero_point})"
+
+
+def _period(content: bytes) -> bytes:
+    """A start of the bytes that gives them all when it is repeated: most states start from one value throughout."""
+    return next((content[:size] for size in (1, 2, 4, 8) if content[size:] == content[:-size]), content)
 
 
 def c_string(text: str) -> str:

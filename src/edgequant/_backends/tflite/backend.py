@@ -70,7 +70,7 @@ class TFLite(Backend[bytes]):
 
         runtime = _LITERT_KERNELS
         runner = verified(runtime, lambda model, _: open_litert(model, delegate=False))
-        host = Host(verified(_LITERT, lambda model, _: open_litert(model)), _LITERT, job.affordable_runs(2e10, 8))
+        host = Host(verified(_LITERT, lambda model, _: open_litert(model)), _LITERT, job.affordable(2e10, 8))
         if job.target.runtime == "micro":
             runtime, runner = _MICRO, verified(_MICRO, MicroRuntime)
             assert isinstance(runner, MicroRuntime)
@@ -79,7 +79,7 @@ class TFLite(Backend[bytes]):
             draft.arena_bytes = max(runner.arena_bytes, arena_bytes(data, nodes_by_name(graph, data), kernels))
             draft.costs["sram_kib"] = draft.arena_bytes / 1024
             draft.warnings += kernel_warnings(graph.nodes, kernels)
-            host = Host(runner, _MICRO, job.affordable_runs(2e9, 2))
+            host = Host(runner, _MICRO, job.affordable(2e9, 2))
         inputs = encoded(draft.inputs, job.runs[0])
         draft.test_vector = inputs, runner(inputs), runtime
         return host
@@ -96,5 +96,6 @@ class TFLite(Backend[bytes]):
             test_inputs=inputs,
             test_outputs=outputs,
             test_runtime=runtime,
+            state=draft.initial_state(job),
             name=job.name,
         )

@@ -2,14 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from edgequant._backends.firmware import array_source, render, test_arrays
-from edgequant._build.manifest import PortSpec
+from edgequant._build.manifest import PortSpec, StatePair
 
 from .writer import results
 
@@ -63,6 +63,7 @@ def firmware_files(
     test_inputs: Sequence[np.ndarray],
     test_outputs: Sequence[np.ndarray],
     test_runtime: str,
+    state: Mapping[StatePair, bytes] | None = None,
     name: str = "model",
 ) -> dict[str, tuple[str, bytes]]:
     """Each role's file name and contents. `tflite` is the file to flash, and the test's arrays are as it holds them."""
@@ -76,6 +77,7 @@ def firmware_files(
         inputs=inputs,
         outputs=outputs,
         test_runtime=test_runtime,
+        state=state or {},
         vectors=vectors,
         kernels=kernels,
         lacking=[kernel.operator for kernel in kernels if kernel.method is None],

@@ -20,6 +20,7 @@ from .runtime import open_tosa
 
 FILE, _RUNTIME = "model.tosa", "the TOSA reference model"
 _LARGE_MACS = 10**9  # Past this, the reference model takes as long as all the rest of a fast build.
+_MOST_CALLS = 500  # The reference model reads the whole file for each.
 
 
 class Tosa(Backend[TosaSpecification | None]):
@@ -68,7 +69,7 @@ class Tosa(Backend[TosaSpecification | None]):
                 tapped=lambda taps: open_tosa(write(job.graph, spec, taps)),
             )
         draft.checks.append(check)
-        return Host(real, _RUNTIME, job.affordable_runs(2e8, 1)) if job.target.runtime == "tosa" else None
+        return Host(real, _RUNTIME, min(job.affordable(2e8, 1), _MOST_CALLS)) if job.target.runtime == "tosa" else None
 
 
 def specification(target: Target) -> TosaSpecification:

@@ -46,4 +46,4 @@ class Xnnpack(Backend[None]):
             ports = draft.inputs, draft.outputs
             decibels, steps = compare_outputs(job.simulation, ports, runs, runner, f"{FILE} in {_RUNTIME}")
         draft.checks.append(Check(FILE, _RUNTIME, len(draft.outputs), steps, decibels))
-        return Host(runner, _RUNTIME, job.affordable_runs(2e10, 16))
+        return Host(runner, _RUNTIME, job.affordable(2e10, 16))

@@ -57,6 +57,11 @@ def functional_batch_norm(x: Tensor, weight: Any, bias: Any, mean: Any, variance
     return batch_norm(x, weight, bias, mean, variance, False, *rest), mean, variance
 
 
+@decomposes(aten._native_batch_norm_legit_functional.default, always=True, inference_only=True)
+def updating_batch_norm(*given: Any) -> tuple:
+    return batch_norm(*given), *given[3:5] * 2
+
+
 @decomposes(aten.layer_norm.default, wide=True)
 def layer_norm(x: Tensor, shape: list[int], weight: Tensor | None, bias: Tensor | None, eps: float, *_: Any) -> Tensor:
     return _affine(_standardize(x, range(-len(shape), 0), eps), weight, bias)

@@ -1,6 +1,6 @@
 """What a model takes, and what one file gives."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,8 +31,13 @@ class Input:
     def all_of(cls, manifest: Manifest) -> list["Input"]:
         """A build for raw pixels is given what its float model takes, and turns that back into bytes."""
         if manifest.pixels and manifest.pixels.raw:
-            return [cls(port.name, port.model_shape) for port in manifest.inputs]
-        return list(map(cls.of, manifest.inputs))
+            return [cls(port.name, port.model_shape) for port in manifest.stream_inputs]
+        return list(map(cls.of, manifest.stream_inputs))
+
+    @staticmethod
+    def without(state: Collection[str | int], inputs: Sequence["Input"]) -> list["Input"]:
+        """Those that data holds. `state` has the others' names or indices."""
+        return [x for index, x in enumerate(inputs) if not {x.name, index, index - len(inputs)} & set(state)]
 
 
 @dataclass(frozen=True)

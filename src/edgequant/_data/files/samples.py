@@ -48,6 +48,13 @@ class Samples:
         while batch := list(itertools.islice(samples, self.batch_size)):
             yield batch[0] if len(batch) == 1 else tuple(map(np.concatenate, zip(*batch, strict=True)))
 
+    def streams(self) -> Iterator[Sample]:
+        """Each file's samples together."""
+        for file, rows in self._taken():
+            if rows != list(range(file.count)):
+                raise Error("A limit would leave gaps in the streams. Leave it out, and give fewer or shorter files.")
+            yield tuple(map(np.concatenate, zip(*file.read(rows), strict=True)))
+
     def example(self, inputs: Sequence[Input]) -> Sample:
         """One call's arguments: the first samples, repeated if there are too few."""
         return tuple(np.resize(array, wanted.shape) for array, wanted in zip(next(iter(self)), inputs, strict=True))

@@ -1,4 +1,4 @@
-/* Runs the model once on the arena in arena.bin, and writes the arena back.
+/* For each byte that it reads: runs the model on the arena in arena.bin, writes the arena back, and answers a byte.
    The build defines RUN and ARENA_BYTES. With TRACED, each layer's number, size and result go to trace.bin. */
 #include <stdint.h>
 #include <stdio.h>
@@ -18,14 +18,19 @@ static void harness_trace(int32_t layer, const void *result, int32_t bytes) {
 
 int main(void) {
   void *arena = malloc(ARENA_BYTES);
-  FILE *file = fopen("arena.bin", "r+b");
-  if (!arena || !file || fread(arena, ARENA_BYTES, 1, file) != 1) return 1;
+  while (arena && getchar() != EOF) {
+    FILE *file = fopen("arena.bin", "r+b");
+    if (!file || fread(arena, ARENA_BYTES, 1, file) != 1) return 1;
 #ifdef TRACED
-  if (!(harness_file = fopen("trace.bin", "wb"))) return 1;
+    if (!(harness_file = fopen("trace.bin", "wb"))) return 1;
 #endif
-  RUN(arena);
-  rewind(file);
-  fwrite(arena, ARENA_BYTES, 1, file);
+    RUN(arena);
+#ifdef TRACED
+    if (fclose(harness_file)) return 1;
+#endif
+    rewind(file);
+    if (fwrite(arena, ARENA_BYTES, 1, file) != 1 || fclose(file) || putchar('.') == EOF || fflush(stdout)) return 1;
+  }
   free(arena);
-  return fflush(NULL) != 0;
+  return 0;
 }
