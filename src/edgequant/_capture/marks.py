@@ -20,10 +20,10 @@ SCORES = "edgequant_scores"  # On a part of a softmax that reads its scores: the
 class Wide(NamedTuple):
     reason: str  # It ends the report's "Widened to 16-bit activations, as ...".
     weighted: bool  # Whether it holds for a convolution or a linear layer too.
-    ports: bool  # And for the model's inputs and outputs beside it.
+    ports: str  # And for the model's "inputs" or "outputs" beside it. Without 16 bits, float is then better than 8.
 
 
-def widen(nodes: Iterable[fx.Node], reason: str, *, weighted: bool = False, ports: bool = False) -> None:
+def widen(nodes: Iterable[fx.Node], reason: str, *, weighted: bool = False, ports: str = "") -> None:
     """Ask for 16-bit activations. The Plan grants them where the target has them and no override says otherwise."""
     for node in nodes:
         node.meta[WIDE] = Wide(reason, weighted, ports)

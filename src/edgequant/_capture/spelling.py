@@ -9,6 +9,7 @@ from torch import fx
 
 from edgequant._errors import Error
 from edgequant._ops import Unsupported, arguments, module_of, read, source_line
+from edgequant._torch import aten
 
 from .decompositions import Rule
 from .edits import add_constant, constant_value, mutates, replace_with, substitute
@@ -58,6 +59,15 @@ def fold_constant(node: Any, training: bool) -> bool:
     return True
 
 
+def take_part(node: Any) -> bool:
+    """The real or imaginary part of a value that was just joined from them."""
+    parts = aten.real.default, aten.imag.default
+    if node.target not in parts or node.args[0].target is not aten.complex.default:
+        return False
+    substitute(node, node.args[0].args[parts.index(node.target)])
+    return True
+
+
 def decompose(node: Any, rule: Rule) -> list[fx.Node]:
     """The nodes that replace this one. There are none if the rule refuses it."""
     name = node.meta.get(COMPOSITE, node.target.overloadpacket.__name__)
@@ -93,6 +103,8 @@ def require_supported(graph: fx.Graph, exempt: Callable[[fx.Node], bool] = lambd
 
 
 def _refusal(node: fx.Node) -> str | None:
+    if node.target is aten.complex.default:
+        return "its result is complex; take its abs(), angle() or view_as_real()"
     if not (call := read(node)):
         return node.meta.get(REFUSED) or f"{node.target} has no integer form"
     try:

@@ -26,12 +26,14 @@ class Origin:
 class Probe:
     """Ties a tensor to the simulation: it holds the value of the Q/DQ graph's `node`.
 
-    That value is reshaped to `shape`, permuted, and reshaped again to the tensor's own shape.
+    That value is reshaped to `shape`, permuted, and reshaped again to the tensor's own shape. Where several nodes
+    approximate one operator, `slack` is the share of the value by which they may miss it.
     """
 
     node: str
     shape: tuple[int, ...]
     permutation: tuple[int, ...]
+    slack: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,7 @@ class Tensor:
         if isinstance(qparams, ChannelQParams):
             qparams = replace(qparams, axis=order.index(qparams.axis))
         if probe:
-            probe = Probe(probe.node, self.shape, order)
+            probe = replace(probe, shape=self.shape, permutation=order)
         data = None if self.data is None else self.data.transpose(order)
         return Tensor(self.name, tuple(self.shape[axis] for axis in order), self.dtype, qparams, data, probe)
 

@@ -68,6 +68,8 @@ KINDS = {
     "concat": Kind(None, ("axis",), keeps_qparams=True),
     "slice": Kind(1, ("ranges",), keeps_qparams=True),  # One `range` an axis, with a positive step.
     "pad": Kind(1, ("widths", "value"), keeps_qparams=True),  # One (before, after) an axis, never negative.
+    "mirror_pad": Kind(1, ("widths",), keeps_qparams=True),  # Only in a TFLite file. The edge is not repeated.
+    "reverse": Kind(1, ("axes",), keeps_qparams=True, one_axis=True),
     "broadcast": Kind(1, keeps_qparams=True, same_rank=True),
     "gather": Kind(2, ("axis",), keeps_qparams=True),  # (x, int32 indices), as numpy.take
     # Masks and plain integers.

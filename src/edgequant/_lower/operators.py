@@ -10,6 +10,8 @@ from edgequant._errors import Error
 from edgequant._ir import Builder, Probe, Tensor, kind_of
 from edgequant._numerics import QParams
 
+from .magnitudes import hypot
+
 Attrs = dict[str, Any]
 _UNIT_HEIGHT = {"kernel": 1, "stride": 1, "dilation": 1, "padding": (0, 0), "zeros": (0, 0)}
 
@@ -108,6 +110,8 @@ def _prelu(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, at
 
 def _gather(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, attrs: Attrs) -> Tensor:
     x, indices = inputs[0], builder.reshape(inputs[1], (inputs[1].size,))
+    if indices.data is not None and indices.size > x.shape[attrs["axis"]]:
+        result = replace(result, probe=None)  # It may be padding, which merges with the next. Its readers check it.
     shape = tuple(indices.size if axis == attrs["axis"] else size for axis, size in enumerate(x.shape))
     return _shaped(builder, result, shape, lambda y: builder.add(kind, [x, indices], y, **attrs))
 
@@ -133,4 +137,5 @@ _EMITTERS = {
     "prelu": _prelu,
     "gather": _gather,
     "cast": _cast,
+    "hypot": hypot,
 }

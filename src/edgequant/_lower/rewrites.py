@@ -46,7 +46,12 @@ def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     x, weight, bias = node.inputs
     (batch, height, width, channels), (down, stride) = x.shape, node.attrs["stride"]
     # With few outputs the layer waits for memory, not for multipliers.
-    if stride == 1 or width % stride or channels * stride > _NPU_DEPTH or weight.shape[0] <= _NPU_DEPTH:
+    if stride == 1 or weight.shape[0] <= _NPU_DEPTH:
+        return None
+    if height == channels == 1:  # A signal, cut into frames.
+        x = builder.pad(x, {2: (0, -width % stride)})
+        width = x.shape[2]
+    elif width % stride or channels * stride > _NPU_DEPTH:
         return None
     rows, (left, _) = node.attrs["padding"]
     before = -left % stride

@@ -203,6 +203,8 @@ class _Translator:
             result = self._tensor(node, None, node)
         else:  # Integers that a later node dequantizes are moved with their parameters.
             result = self._tensor(node, inputs[0].q, None)
+        if call.op.slack and result.probe:
+            result = replace(result, probe=replace(result.probe, slack=call.op.slack))
         self.values[node] = self.values[last] = emit(self.builder, kind, inputs, result, attrs)
 
     def _parameters(self, call: Call, floats: list[Tensor], rounding: Any) -> QParams | None:

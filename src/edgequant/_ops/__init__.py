@@ -5,6 +5,7 @@ from .nodes import (
     arguments,
     dtype_of,
     example_shape,
+    is_complex,
     is_constant,
     is_float,
     module_of,

@@ -25,6 +25,7 @@ for _op in (
     _op.spelled(getattr(aten, _op.name).Tensor, when=_two_tensors)(lambda *_: {})
 Op("maximum", Range.SHARED, chooses=True, monotone=True).plainly(aten.maximum.default)
 Op("minimum", Range.SHARED, chooses=True, monotone=True).plainly(aten.minimum.default)
+Op("hypot", rescales=max, slack=0.004).plainly(aten.hypot.default)
 
 
 @Op("prelu", commutes=True, rescales=max).spelled(aten.prelu.default)

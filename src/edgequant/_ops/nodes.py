@@ -44,6 +44,11 @@ def is_float(node: fx.Node) -> bool:
     return dtype is not None and dtype.is_floating_point
 
 
+def is_complex(node: fx.Node) -> bool:
+    dtype = dtype_of(node)
+    return dtype is not None and dtype.is_complex
+
+
 def is_constant(node: fx.Node, depth: int = 8) -> bool:
     """A stored tensor, or a few steps from stored tensors alone, as a quantized or reparametrized weight is."""
     if node.op == "get_attr":

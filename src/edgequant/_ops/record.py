@@ -68,6 +68,7 @@ class Op:
     dynamic: bool = False  # It has a form with an integer weight and no fixed range for its input.
     rescales: Callable[[Sequence[float]], float] | None = None  # From its operands' scales, that of its own sums.
     reads_extremes: bool = False  # Its result hangs on the rare values that a range would give up.
+    slack: float = 0.0  # Its integer form takes several operators, and is within this share of its result.
     decides: bool = False  # One close call can make all of its error.
 
     def spelled(

@@ -94,9 +94,11 @@ class Options:
             raise Error(f"state maps each input to the output that feeds it, as in {{'h': 1}}, not {state!r:.80}.")
         whole_number("seed", seed, 0)
         io = _io_for(selection, io)
+        if io == "float" or (io == "uint8" and selection.default and selection.default.activation_bits == 8):
+            selection = replace(selection, io=None if io == "float" else selection.default)
         return cls(
             chosen,
-            replace(selection, io=None) if io == "float" else selection,
+            selection,
             None if is_quantized else one_of("effort", effort, ("fast", "default", "best")),
             io,
             one_of("layout", layout, ("auto", "model")),

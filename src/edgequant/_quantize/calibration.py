@@ -6,6 +6,7 @@ import torch
 from torch import fx
 
 from edgequant._capture import constant_value, run_stacked
+from edgequant._capture.marks import CARRIED
 from edgequant._ops import is_constant, is_float, size_of
 
 from .fills import harmless_fills
@@ -18,6 +19,7 @@ _CHUNK_VALUES = 3 << 20
 # Weights are rearranged for every call, so a model with many gains from larger chunks, up to this size.
 # From 32 MiB on, the allocator asks the system for fresh pages every time.
 _LARGEST_CHUNK = 7 << 20
+_PCM_STEP = 2.0**-15  # Of 16-bit sound, read as values from -1 to 1.
 
 
 def chunk_size(graph: fx.Graph) -> int:
@@ -37,11 +39,14 @@ class Ranges:
         quantized = {*plan.results, *(operand for operand, _ in plan.edges)}
         self._rules = {node: RangeRule.of(node, plan, self.fills) for node in quantized}
         self._tails: dict[fx.Node, Tail] = {}
+        self._may_be_pcm = {node for node in plan.inputs if CARRIED not in node.meta}
+        self._is_fine: set[fx.Node] = set()
 
     def on_copy(self, module: fx.GraphModule, plan: Plan, copies: Mapping[fx.Node, fx.Node]) -> "Ranges":
         ranges = Ranges(module, plan)
         ranges.observed = {copies[node]: interval for node, interval in self.observed.items()}
         ranges._tails = {copies[node]: tail for node, tail in self._tails.items()}
+        ranges._may_be_pcm, ranges._is_fine = ({copies[x] for x in each} for each in (self._may_be_pcm, self._is_fine))
         return ranges
 
     def observe(
@@ -71,6 +76,9 @@ class Ranges:
         intervals = [self._of_constant(node) if is_constant(node) else self.observed[node] for node in group.members]
         levels, values = group.grid.qmax - group.grid.qmin, max(map(size_of, group.members), default=0)
         intervals += [self._tails[node].reach(levels, values) for node in group.members if node in self._tails]
+        peak = max((max(map(abs, self.observed[node])) for node in group.members if node in self.observed), default=0)
+        if group.grid.dtype == "int16" and peak <= 1 and self._may_be_pcm & self._is_fine & set(group.members):
+            return -group.grid.qmax * _PCM_STEP, group.grid.qmax * _PCM_STEP  # So firmware passes samples as they are.
         return min((low for low, _ in intervals), default=0.0), max((high for _, high in intervals), default=0.0)
 
     def _of_constant(self, node: fx.Node) -> Interval:
@@ -80,6 +88,10 @@ class Ranges:
         low, high = rule(values, numbers)
         before = self.observed.get(node, (low, high))
         self.observed[node] = min(low, before[0]), max(high, before[1])
+        if node in self._may_be_pcm and (values % _PCM_STEP).any():
+            self._may_be_pcm.remove(node)
+        elif node in self._may_be_pcm and (values % (2 * _PCM_STEP)).any():
+            self._is_fine.add(node)
         # A softmax loses little when its best score is clipped, and a fill is no tail.
         if 0 < size_of(node) <= MOST_VALUES and not (rule.softmax or rule.fill):
             self._tails[node] = Tail.of(values, rule.bounds, self._tails.get(node))

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from edgequant._capture.decompositions import decomposition_of, is_always_rewritten
+from edgequant._capture.decompositions import decomposition_of, is_always_rewritten, touches_complex
 from edgequant._ops import read
 from edgequant._targets import Target
 from edgequant._torch import pytree
@@ -23,7 +23,7 @@ def keep_for(target: Target, selection: Selection | None = None) -> Callable[[fx
     """The `keep` of `canonicalize`. Without a selection, it is for a graph that is already quantized."""
 
     def keep(node: Any) -> bool:
-        if not runs_float(target) or is_always_rewritten(node):
+        if not runs_float(target) or is_always_rewritten(node) or touches_complex(node):
             return False
         precision = selection.choose(node)[0] if selection else None
         if (

@@ -67,7 +67,7 @@ class Step:
     call: Call | None
     precision: Precision | None
     reason: str
-    widened: bool = False  # It has 16-bit activations unasked, for that reason.
+    widened: bool = False  # It has 16-bit or float activations unasked, for that reason.
     per_channel: bool = True  # Of its weight, if it has one.
     fused_into: fx.Node | None = None  # The activation that follows with no rounding between.
     shares: bool = False  # Its operands and its result have the same parameters.

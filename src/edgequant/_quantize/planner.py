@@ -36,11 +36,11 @@ def make_plan(graph: fx.Graph, target: Target, selection: Selection) -> Plan:
             steps[step.node] = replace(step, fused_into=user.node)
     inputs, outputs = {}, {}
     for node in filter(is_float, graph.find_nodes(op="placeholder")):
-        if precision := _io_precision(list(node.users), steps, selection):
+        if precision := _io_precision("inputs", list(node.users), steps, selection):
             symmetric = all(user in steps and steps[user].operator in target.symmetric_inputs for user in node.users)
             inputs[node] = Grid.of(precision, symmetric=symmetric and bool(node.users))
     for node in filter(is_float, graph.output_node().all_input_nodes):
-        if precision := _io_precision([node], steps, selection):
+        if precision := _io_precision("outputs", [node], steps, selection):
             outputs[node] = Grid.of(precision)
     for state, result in _carried(graph):
         if grid := _state_grid([*state.users, result], steps, target):
@@ -62,12 +62,17 @@ def _state_grid(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], target
     return Grid.of(max(static, key=lambda each: each.activation_bits), symmetric=symmetric) if static else None
 
 
-def _io_precision(neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection) -> Precision | None:
+def _io_precision(
+    side: str, neighbours: list[fx.Node], steps: Mapping[fx.Node, Step], selection: Selection
+) -> Precision | None:
     precision = selection.io
     if isinstance(precision, str):
         near = [steps[node] for node in neighbours if node in steps]
+        wide = [step for step in near if step.widened and step.node.meta[WIDE].ports == side]
+        if any(step.precision is None for step in wide):
+            return None
         chosen = [p for step in near if (p := selection.choose(step.node)[0])]
-        chosen += [step.precision for step in near if step.precision and step.widened and step.node.meta[WIDE].ports]
+        chosen += [step.precision for step in wide if step.precision]
         precision = max(chosen, key=lambda p: p.activation_bits, default=selection.default)
     return None if precision is None or precision.dynamic else precision
 
@@ -79,6 +84,8 @@ def _step(node: fx.Node, target: Target, selection: Selection, why_wide: str | N
         return Step(node, call, None, reason)
     if precision.dynamic:
         return _dynamic_step(node, call, precision, reason)
+    if runs_float(target) and why_wide and node.meta[WIDE].ports and "a16w8" not in target.precisions:
+        return Step(node, call, None, why_wide, widened=True)
     if target.quantizes is not None and not (call and call.op.name in (*target.quantizes, *target.keeps_whole)):
         return Step(node, call, None, f"{target.name} has no integer kernel for it")
     if call is None:

@@ -34,7 +34,7 @@ def widening_notes(plan: Plan, selection: Selection) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     by_override: dict[str, list[str]] = {}
     for step in plan:
-        if step.widened:
+        if step.widened and step.precision:
             by_reason.setdefault(step.reason, []).append(step.module)
             if override := selection.override_of(step.node):
                 by_override.setdefault(f"{selection.choose(step.node)[0]} for {override}", []).append(step.module)

@@ -23,7 +23,7 @@ def check_names(target: Target, file: str) -> None:
     activations = [name for name, op in OPS.items() if op.clamps or op.flat_beyond]
     known("fusions", (name for names in target.fusions.values() for name in names), activations)
     kernels = [name + dtype for name in OPS for dtype in ("", ":int8", ":int16")]
-    known("lacks", target.lacks, [*kernels, "cast:uint8", "select:int32"])
+    known("lacks", target.lacks, [*kernels, "cast:uint8", "mirror_pad:int16", "select:int32"])
     for name in target.precisions:
         try:
             Precision.parse(name)

@@ -7,13 +7,14 @@ from torch import fx
 from edgequant._capture.decompositions import FORMS, Rule, decomposition_of, mark_states
 from edgequant._capture.edits import rewrite, tidy
 from edgequant._capture.mutation import remove_mutation
-from edgequant._capture.spelling import decompose, fold_constant, inline_regions, is_quantization
+from edgequant._capture.spelling import decompose, fold_constant, inline_regions, is_quantization, take_part
 from edgequant._errors import Error, suggest
 from edgequant._targets import Precision, Target
 
 from .attention import soften_masks, widen_attention
 from .folds import fold_affine, fold_norm
 from .inputs import fold_normalization
+from .powers import take_roots
 
 PrecisionOf = Callable[[fx.Node], Precision | None]
 
@@ -31,11 +32,11 @@ def canonicalize(
 
     Without a target, as for a graph that is already quantized, operators are only respelled: nothing is merged.
     In `training`, parameters stay live, and batch norm and dropout stay. Nodes to `keep` are not decomposed.
-    With `override_of`, the graph's inputs are the file's, and their normalization is folded too.
+    With `override_of`, the graph's inputs are the file's, so their normalization is folded, and front ends found.
     """
 
     def respell(node: fx.Node) -> list[fx.Node]:
-        if is_quantization(node) or fold_constant(node, training) or keep(node):
+        if is_quantization(node) or fold_constant(node, training) or take_part(node) or keep(node):
             return []
         if target and not training and fold_norm(node):
             return []
@@ -49,6 +50,9 @@ def canonicalize(
     mark_states(module.graph)
     rewrite(module.graph, respell)
     tidy(module)
+    if target and override_of and take_roots(module.graph, rewrites=target.quantizes is None):
+        rewrite(module.graph, respell)
+        tidy(module)
     if target:
         soften_masks(module.graph, keep)
         widen_attention(module.graph)

@@ -18,6 +18,7 @@ from edgequant._report.report import Check
 from .quality import Run, encoded, port_spec, sqnr_db
 
 _CANONICAL_DB = 60.0  # Folding reorders float sums and so is not exact, but is far finer than 8 bits.
+_SLACK_STEPS = 2  # The operators that stand for one each round their result.
 _TABLE_SEGMENT = 128  # TFLite's 16-bit functions interpolate between table entries this many input steps apart.
 _TABLE_STEPS = 64  # And its 16-bit softmax and fixed-point functions are this coarse: a quarter of an 8-bit step.
 
@@ -91,7 +92,11 @@ class _Comparison:
         shape, order = tensor.probe.shape, tensor.probe.permutation
         real = np.asarray(self.values[tensor]).reshape([shape[axis] for axis in order])
         expected = simulated.numpy().reshape(shape).transpose(order)
-        self._compare(tensor, np.abs(real.astype(np.float64) - expected).reshape(tensor.shape))
+        steps = np.abs(real.astype(np.float64) - expected).reshape(tensor.shape)
+        if slack := tensor.probe.slack:
+            size = np.abs(expected.astype(np.float64) - tensor.q.zero_point).reshape(tensor.shape)
+            self.worst, steps = max(self.worst, int(steps.max())), (steps - _SLACK_STEPS - slack * size).clip(0)
+        self._compare(tensor, steps)
         return (
             torch.tensor(np.array(real.transpose(np.argsort(order).tolist())))
             .reshape(simulated.shape)

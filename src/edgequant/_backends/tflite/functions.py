@@ -8,6 +8,7 @@ from edgequant._numerics import QParams
 from edgequant._targets import Target
 
 from .gathers import interpolated_table, whole_table
+from .zoom import with_zoom
 
 _ALL = ("int8", "int16", "float32")
 # Kind -> (operator, the types that it takes).
@@ -43,11 +44,15 @@ def fixed_results(builder: Builder, node: Node) -> Tensor | None:
 
 def function_without_kernel(builder: Builder, node: Node, target: Target) -> Tensor | None:
     x = node.inputs[0]
-    if x.dtype in KERNELS.get(node.kind, ("", ()))[1] and target.has_kernel(node.kind, x.dtype) and _is_sound(node):
+    has_kernel = x.dtype in KERNELS.get(node.kind, ("", ()))[1] and target.has_kernel(node.kind, x.dtype)
+    is_native, is_gathered = has_kernel and _is_sound(node), target.has_kernel("gather", x.dtype)
+    if (is_native or not is_gathered) and (zoomed := with_zoom(builder, node)):
+        return zoomed
+    if is_native:
         return None
     if not x.qparams:
         return _in_float(builder, node)
-    return (whole_table if target.has_kernel("gather", x.dtype) else interpolated_table)(builder, node)
+    return (whole_table if is_gathered else interpolated_table)(builder, node)
 
 
 def _is_sound(node: Node) -> bool:

@@ -1,23 +1,40 @@
 """Gathers for a runtime that gathers only int8 and floats, and tables built on gathers."""
 
-import itertools
-
 import numpy as np
 
 from edgequant._errors import Error
-from edgequant._ir import Builder, Node, Tensor
+from edgequant._ir import Builder, Node, Tensor, matches
+from edgequant._lower.slices import gather_by_slices
 from edgequant._numerics import QParams, integer_range, lookup_table, qparams_for_range
 
 _BYTE_APART = 257  # A signed byte of these steps and one of single steps together span int16, to within a step.
 _SEGMENT = 64
 
 
+@matches("gather")
+def reflection(builder: Builder, node: Node) -> Tensor | None:
+    """A gather that mirrors an axis's ends is padding, and one operator with that of the axis before."""
+    (x, indices), axis = node.inputs, node.attrs["axis"]
+    if indices.data is None or not x.qparams or (more := indices.size - x.shape[axis]) <= 0:
+        return None
+    before = int(indices.data[0])
+    if before > more or not np.array_equal(
+        np.pad(np.arange(x.shape[axis]), (before, more - before), "reflect"), indices.data
+    ):
+        return None
+    if max(before, more - before) >= x.shape[axis]:
+        return None
+    widths = [(0, 0)] * x.rank
+    if (earlier := builder.source(x, "mirror_pad")) and not any(earlier.attrs["widths"][axis]):
+        x, widths = earlier.inputs[0], list(earlier.attrs["widths"])
+    widths[axis] = before, more - before
+    return builder.add("mirror_pad", [x], node.output, widths=tuple(widths))
+
+
 def gather_without_kernel(builder: Builder, node: Node) -> Tensor:
-    (x, indices), y, axis = node.inputs, node.output, node.attrs["axis"]
+    (x, indices), y = node.inputs, node.output
     if indices.data is not None:
-        runs = itertools.groupby(enumerate(indices.data.tolist()), lambda entry: entry[1] - entry[0])
-        spans = ([index for _, index in run] for _, run in runs)
-        return builder.concat([builder.slice(x, {axis: range(s[0], s[-1] + 1)}) for s in spans], axis, y)
+        return gather_by_slices(builder, node)
     if x.dtype != "int16":
         raise Error(f"This target cannot index {x.dtype} values by an input, as {node.origin} does.")
     parts = [builder.put(node.but(part, indices, output=y.like(qparams=part.q))) for part in _bytes(builder, x)]

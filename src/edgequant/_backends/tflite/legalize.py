@@ -11,7 +11,7 @@ from edgequant._targets import Target
 
 from .clamps import lone_clamp, nameless_clamp
 from .functions import fixed_results, function_without_kernel, wide_prelu
-from .gathers import gather_without_kernel
+from .gathers import gather_without_kernel, reflection
 from .integers import without_plain_select, without_unsigned_kernels
 from .micro.kernels import cpu_of, faster_form, kernels_of, within_limits
 from .windows import average_by_regions, crop_after_transposing, explicit_padding, extreme_by_pooling
@@ -34,6 +34,8 @@ def _for_missing_kernels(target: Target) -> list[Rule]:
             return function_without_kernel(builder, node, target)
         if node.kind in ("reduce_max", "reduce_min") and not target.has_kernel(node.kind, node.output.dtype):
             return extreme_by_pooling(builder, node)
+        if target.has_kernel("mirror_pad", node.output.dtype) and (mirrored := reflection(builder, node)):
+            return mirrored
         is_gathered = node.output.dtype in ("int8", "float32") or target.has_kernel("gather", "int16")
         return gather_without_kernel(builder, node) if node.kind == "gather" and not is_gathered else None
 

@@ -16,6 +16,7 @@ from .windows import padding_scheme
 # The first version of each operator that takes (int8, int16). For float, and if not listed, it is 1.
 _VERSIONS = {
     **dict.fromkeys(("ADD", "AVERAGE_POOL_2D", "MAX_POOL_2D", "SOFTMAX", "LOGISTIC", "TANH", "MEAN", "PAD"), (2, 3)),
+    "MIRROR_PAD": (2, 3),
     **dict.fromkeys(("PADV2", "CONCATENATION", "RELU", "RELU6", "BATCH_MATMUL", "REDUCE_MAX", "REDUCE_MIN"), (2, 3)),
     **dict.fromkeys(("MUL", "MAXIMUM", "MINIMUM", "GATHER", "SLICE", "RESIZE_BILINEAR"), (2, 4)),
     **dict.fromkeys(("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"), (2, 2)),
@@ -209,6 +210,12 @@ _WRITERS: dict[str, Callable[[Node], Operator]] = {
     "concat": lambda node: Operator("CONCATENATION", node.inputs, _options("Concatenation", axis=node.attrs["axis"])),
     "slice": _slice,
     "pad": _pad,
+    "mirror_pad": lambda node: Operator(
+        "MIRROR_PAD", [*node.inputs, _integers(node, "widths", node.attrs["widths"])], _options("MirrorPad")
+    ),
+    "reverse": lambda node: Operator(
+        "REVERSE_V2", [*node.inputs, _integers(node, "axes", node.attrs["axes"])], None, 3
+    ),
     "gather": lambda node: Operator("GATHER", node.inputs, _options("Gather", axis=node.attrs["axis"])),
     "compare": lambda node: Operator(_RELATIONS[node.attrs["relation"]], node.inputs),
     "select": _bare("SELECT_V2"),

@@ -7,6 +7,7 @@ import numpy as np
 from edgequant._ir import Builder, Graph, Node, Tensor, matches, rewrite
 from edgequant._lower.groups import split_groups
 from edgequant._lower.rewrites import concat_at_most
+from edgequant._lower.slices import gather_by_slices
 
 # The longest list of tensors at level 8k.
 _CONCAT_INPUTS = 64
@@ -17,9 +18,10 @@ _SAFE_TERMS = 32768
 _UNPADDED = ((0, 0), (0, 0))
 
 
-def legalize(graph: Graph) -> Graph:
+def legalize(graph: Graph, *, gathers: bool = True) -> Graph:
     return rewrite(
         graph,
+        *() if gathers else [stored_gather],
         linear_as_conv,
         merge_summed_axes,
         argmax_of_rows,
@@ -32,6 +34,11 @@ def legalize(graph: Graph) -> Graph:
         concat_at_most(_CONCAT_INPUTS),
         uint8_through_int8,
     )
+
+
+@matches("gather")
+def stored_gather(b: Builder, node: Node) -> Tensor | None:
+    return None if node.inputs[1].data is None else gather_by_slices(b, node)
 
 
 @matches("linear")

@@ -39,6 +39,10 @@ def pad(p: Program, node: Node) -> Value:
     )
 
 
+def reverse(p: Program, node: Node) -> Value:
+    return p.add("REVERSE", [p[node.inputs[0]]], axis=node.attrs["axes"][0])
+
+
 def broadcast(p: Program, node: Node) -> Value:
     return _tile(p, p[node.inputs[0]], node.output.shape)
 

@@ -48,6 +48,7 @@ WRITERS: dict[str, Callable[[Program, Node], Value]] = {
     "slice": movers.slice_,
     "pad": movers.pad,
     "broadcast": movers.broadcast,
+    "reverse": movers.reverse,
     "gather": movers.gather,
 }
 
@@ -55,7 +56,7 @@ WRITERS: dict[str, Callable[[Program, Node], Value]] = {
 def write(graph: Graph, spec: TosaSpecification, taps: Sequence[Tensor] = ()) -> bytes:
     """`graph` has its layout assigned. `taps` are tensors of it that become further outputs, after its own."""
     tapped = tuple(Port(tap.name, tap, tap.shape, tuple(range(tap.rank))) for tap in taps)
-    graph = legalize(replace(graph, outputs=graph.outputs + tapped))
+    graph = legalize(replace(graph, outputs=graph.outputs + tapped), gathers="u55" not in spec.extensions)
     p = Program(spec)
     for port in graph.inputs:
         p.name, p.subject = port.name, f"the input {port.name}"

@@ -17,7 +17,7 @@ from edgequant._ops.weighted import CONV
 from edgequant._ops.windows import per_axis
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.qdq import parse
-from edgequant._torch import aten
+from edgequant._torch import aten, same_overload
 
 # The partitioner makes these integer whenever they stand in a cluster.
 _INTEGER = {
@@ -86,7 +86,23 @@ def _prepare(node: fx.Node, call: Call | None) -> str | None:
         # What the quantize would saturate anyway. With this in between, the partitioner sees no cluster.
         bounded = insert(cluster.quantize, aten.clamp.default, node, *cluster.output.real_range)
         cluster.quantize.replace_input_with(node, bounded)
+    if isinstance(call, Weighted) and call.is_stored and len(shape_of(call.weight)) == 3:
+        _as_image(node)
     return reason if isinstance(reason, str) else "the graph leaves it in float"
+
+
+def _as_image(node: Any) -> None:
+    """ExecuTorch would add the second axis itself, and take a float convolution between Q/DQ for an integer one."""
+    x, weight, bias, *geometry = arguments(node)
+    is_transposed = node.target is aten.conv_transpose1d.default
+    idle = (1, 0, 0, None, 1) if is_transposed else (1, 0, 1, None)
+    geometry = [
+        value if unit is None or isinstance(value, str) else [unit, *per_axis(value, 1)]
+        for value, unit in zip(geometry, idle, strict=True)
+    ]
+    planar = aten.conv_transpose2d.input if is_transposed else same_overload(node.target, aten.conv2d)
+    operands = insert(node, aten.unsqueeze.default, x, -2), store(node, constant_value(weight).unsqueeze(2)), bias
+    _become(node, aten.squeeze.dim, insert(node, planar, *operands, *geometry), -2)
 
 
 def _is_dynamic(call: Weighted) -> bool:

@@ -1,5 +1,15 @@
 """Operators without a record, written in plain PyTorch in terms of those with one."""
 
-from . import arithmetic, forms, normalization, products, shapes, volumes, windows  # They register their rules.
+from . import (
+    arithmetic,
+    forms,
+    normalization,
+    products,
+    shapes,
+    spectra,
+    volumes,
+    windows,
+)  # They register their rules.
 from .recurrent import mark_states
 from .registry import FORMS, Rule, decomposition_of, is_always_rewritten
+from .spectra import touches_complex

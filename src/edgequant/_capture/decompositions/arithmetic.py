@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from edgequant._capture.marks import WIDE
 from edgequant._ops import Unsupported, arguments, dtype_of, is_float
 from edgequant._ops.integers import RELATIONS
 from edgequant._torch import aten
@@ -113,6 +114,12 @@ def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
 decomposes(aten.abs.default)(lambda x: x if x.dtype == torch.uint8 else torch.maximum(x, -x))
 decomposes(aten.clamp_min.default, aten.clamp_min.Tensor)(lambda x, low: clamp(x, low, None))
 decomposes(aten.clamp_max.default, aten.clamp_max.Tensor)(lambda x, high: clamp(x, None, high))
+
+
+@decomposes(aten.hypot.default, when=lambda node: WIDE not in node.meta, always=True)
+def hypot(x: Tensor, y: Tensor) -> Tensor:
+    """Spelled out, so that one pass finds every magnitude. Those that it joins again are marked as wide."""
+    return (x * x + y * y).sqrt()
 
 
 @decomposes(aten.glu.default)

@@ -23,6 +23,7 @@ class Rule:
     needs: str = ""  # It is of no use where this operator has no integer kernel.
     inference_only: bool = False
     lowered: bool = False
+    first: bool = False  # It is tried before the operator's other rules.
 
     def applies(self, node: fx.Node) -> bool:
         return node.target in self.overloads and (self.when is None or self.when(node))
@@ -47,7 +48,8 @@ def decomposes(*operators: Any, **options: Any) -> Callable[[Function], Function
     def register(function: Function) -> Function:
         rule = Rule(function, _overloads(operators), **options)
         for overload in rule.overloads:
-            _RULES.setdefault(overload, []).append(rule)
+            rules = _RULES.setdefault(overload, [])
+            rules.insert(0 if rule.first else len(rules), rule)
         return function
 
     return register

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from edgequant._ops import Unsupported, is_constant, shape_of
+from edgequant._ops import Unsupported, arguments, is_constant, shape_of
 from edgequant._torch import aten
 
 from .arithmetic import any_of
-from .registry import decomposes
+from .registry import decomposes, form
 
 decomposes(
     aten.clone.default,
@@ -141,6 +141,16 @@ def pad_from_itself(x: Tensor, widths: list[int], mode: str, value: None) -> Ten
             [*(rows[source(i)] for i in range(-before, 0)), middle, *(rows[source(size + i)] for i in range(after))],
             axis,
         )
+    return x
+
+
+@form(aten.pad.default, when=lambda node: arguments(node)[2] == "reflect" and min(node.args[1]) >= 0)
+def reflect(x: Tensor, widths: list[int], *_: Any) -> Tensor:
+    """As one gather an axis, for a target that has an operator for those."""
+    for index, (before, after) in enumerate(zip(widths[::2], widths[1::2], strict=True)):
+        last = x.shape[-1 - index] - 1
+        places = [last - abs(last - abs(place)) for place in range(-before, last + 1 + after)]
+        x = x.index_select(-1 - index, torch.tensor(places)) if before or after else x
     return x
 
 
