@@ -43,7 +43,7 @@ def _tosa(path: Path) -> Invoke:
     return invoke
 
 
-def _pte(path: Path) -> Invoke:
+def open_pte(path: Path) -> Invoke:
     import executorch.kernels.quantized  # noqa: F401  (registers the Q/DQ kernels)
     from executorch.extension.pybindings.portable_lib import _unsafe_reset_threadpool
     from executorch.runtime import Runtime
@@ -58,7 +58,7 @@ class Runner:
 
     def __init__(self, folder: Path, kind: str) -> None:
         self.manifest = manifest.read(folder)
-        self.invoke = {"tflite": _tflite, "tosa": _tosa, "pte": _pte}[kind](manifest.file(folder, kind))
+        self.invoke = {"tflite": _tflite, "tosa": _tosa, "pte": open_pte}[kind](manifest.file(folder, kind))
 
     def __call__(self, *inputs: torch.Tensor) -> list[torch.Tensor]:
         """Floats in and out, in the model's own layout."""

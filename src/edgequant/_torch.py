@@ -1,5 +1,7 @@
-"""Every private interface of torch and torchao that the package uses. Check these when the version cap moves."""
+"""Every private interface of torch, torchao and transformers that the package uses. Check them when a cap moves."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -56,3 +58,13 @@ def affine_limits(dtype: torch.dtype, qmin: int | None, qmax: int | None) -> tup
 def version_of(tensor: torch.Tensor) -> int:
     """It rises with each write in place. A tensor made in inference mode keeps no count."""
     return 0 if tensor.is_inference() else tensor._version
+
+
+@contextmanager
+def hugging_face_attention(config: Any, name: str) -> Iterator[None]:
+    """A model's layers share its config, and look their attention up there at each call."""
+    before, config._attn_implementation = config._attn_implementation, name
+    try:
+        yield
+    finally:
+        config._attn_implementation = before

@@ -11,6 +11,7 @@ from typing import Any
 from edgequant._errors import Error
 from edgequant._report import Report
 
+from . import decoding
 from .calls import Arrays, Runner, bind, nest, run
 from .manifest import Manifest
 from .storage import REPORT, write_build
@@ -29,7 +30,7 @@ class Build:
         self._report = report
         self._opener = opener
         self._runner: Runner | None = None
-        self._running = threading.Lock()  # A runtime keeps its tensors between calls.
+        self._running = threading.RLock()  # A runtime keeps its tensors between calls.
 
     @property
     def report(self) -> Report:
@@ -60,7 +61,18 @@ class Build:
     def stream(self) -> Stream:
         """A new stream, at the initial state. Any number may share a build."""
         _require_runtime(self._manifest)
+        if self._manifest.decoder:
+            raise Error("A decoder keeps its cache inside its file. Use build.generate(ids), or build(ids) for logits.")
         return Stream(self._manifest, self._contents, self._invoke)
+
+    def generate(self, input_ids: Any, *, max_new_tokens: int = 20) -> Any:
+        """For a decoder: each prompt with its greedy continuation, which stops after a token that ends a text."""
+        import torch
+
+        if not (decoder := self._manifest.decoder):
+            raise Error("This build has no cache to generate with. Compile a decoder for 'xnnpack' with context=.")
+        with self._running:
+            return torch.from_numpy(decoding.generate(self._invoke, decoder, input_ids, max_new_tokens))
 
     def _invoke(self, stored: Arrays) -> Arrays:
         with self._running:
@@ -88,6 +100,10 @@ def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
     manifest = build._manifest
     _require_runtime(manifest)
+    if decoder := manifest.decoder:
+        [ids] = bind(manifest.inputs[:1], args, kwargs)
+        with build._running:
+            return [decoding.logits_of(build._invoke, decoder, decoding.token_rows(ids, decoder))]
     try:
         arrays = bind(manifest.inputs, args, kwargs, manifest.pixels)
     except Error as error:

@@ -28,6 +28,7 @@ _Sizes = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 _DTYPES = (*_INTEGERS, "bool", "float16", "float32", "float64")
 _SEALED = ("target", "runtime", "files", "inputs", "outputs", "results", "pixels")
+_SEALED_IF_SET = ("state", "decoder")
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,18 @@ class StatePair:
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """A language model with a cache for `context` tokens. A call takes up to `chunk` of them, and the first's place."""
+
+    context: Annotated[int, Field(ge=2)]
+    chunk: Annotated[int, Field(ge=1)]
+    vocabulary: Annotated[int, Field(ge=1)]
+    bos_id: int | None
+    eos_ids: tuple[int, ...]
+    pad_id: int
+
+
+@dataclass(frozen=True)
 class Manifest:
     """`runtime` runs the build on the host, if anything can. `files` gives each role's file name.
 
@@ -112,6 +125,7 @@ class Manifest:
     results: Any  # Results
     pixels: Pixels | None = None
     state: tuple[StatePair, ...] = ()
+    decoder: Decoder | None = None
 
     @property
     def stream_inputs(self) -> list[PortSpec]:
@@ -189,7 +203,7 @@ def parse(content: bytes) -> dict[str, Any]:
 
 def _seal(document: dict[str, Any]) -> str:
     """A changed scale or permutation would give wrong numbers silently, so the manifest has a checksum too."""
-    sealed = [document.get(name) for name in _SEALED] + list(filter(None, [document.get("state")]))
+    sealed = [document.get(name) for name in _SEALED] + list(filter(None, map(document.get, _SEALED_IF_SET)))
     return checksum(json.dumps(sealed, sort_keys=True).encode())
 
 

@@ -12,18 +12,25 @@ from .console import show, show_json, working
 from .models import LoadedModel, load_model, with_classes
 from .references import resolve
 
+_CONTEXT = 512
+
 
 def compile(
     model: options.Model,
     calibration: Annotated[
         Path,
-        typer.Option("--calibration", "-c", metavar="DATA", help="Arrays, images, CSV or WAV: a file or a folder."),
+        typer.Option("--calibration", "-c", metavar="DATA", help="Arrays, images, CSV, WAV or text: a file or a folder."),
     ],
     out: options.Out,
-    target: options.Target = "litert",
+    target: Annotated[
+        str | None, typer.Option("--target", "-t", help=f"{options.TARGETS} litert unless given; for a decoder, xnnpack.")
+    ] = None,
     weights: options.Weights = None,
     input_shape: options.InputShapes = None,
     state: options.States = None,
+    context: Annotated[
+        int | None, typer.Option(metavar="N", help=f"The tokens that a decoder's cache holds: {_CONTEXT} for hf:NAME.")
+    ] = None,
     precision: options.Precision = None,
     override: options.Overrides = None,
     effort: Annotated[
@@ -66,13 +73,15 @@ def compile(
         from edgequant._backends.table import file_names
         from edgequant._build.build import manifest_of
         from edgequant._build.storage import check_destination
-        from edgequant._data.files import Input, find_files, inputs_of
+        from edgequant._data.files import find_files
+        from edgequant._data.files.text import read_text
         from edgequant._targets import Precision, load_target
 
         # What is quick to check comes before the model, whose loading takes seconds.
         shapes, overrides = options.parse_shapes(input_shape), options.parse_overrides(override)
         pairs, pixel_options = options.parse_state(state), options.parse_pixels(mean, std, white, resize)
-        chosen = load_target(target)
+        is_decoder = context is not None or model.startswith("hf:")
+        chosen = load_target(target := target or ("xnnpack" if is_decoder else "litert"))
         if precision is not None:
             chosen.require(Precision.parse(precision))
         costs = {"flash_kib": flash_kib, "sram_kib": sram_kib, "cycles": cycles}
@@ -80,33 +89,25 @@ def compile(
         floors["metric"] = None if metric is None else resolve(metric)
         given: dict[str, Any] = {key: value for key, value in (costs | floors).items() if value is not None}
         budget = edgequant.Budget(**given) if given else None
-        find_files(calibration)
+        if not is_decoder:
+            find_files(calibration)
+        else:
+            reading = input_shape, state, keys, limit, mean, std, white, resize, raw_pixels
+            if any(reading):
+                raise Error("A decoder reads one text file, so leave out the options on shapes, state and reading data.")
+            read_text(calibration)
         check_destination(out, file_names(chosen, name or "model"))
 
         loaded = load_model(model, weights)
-        example = _first_step(loaded, shapes) if pairs else None if shapes else loaded.example_inputs
-        inputs = inputs_of(
-            loaded.model,
-            calibration,
-            example_inputs=example,
-            shapes=shapes or loaded.shapes,
-            keys=keys or (),
-        )
-        samples = options.open_data(
-            calibration, Input.without(pairs, inputs), loaded.pixels, pixel_options, keys, limit
-        )
-        pixels = samples.pixels or loaded.pixels
-        if raw_pixels and pixels is None:
-            raise Error(
-                f"--raw-pixels needs the scale of the model's pixels, and {calibration} holds other arrays. "
-                "Calibrate on images or uint8 arrays, with the --mean and --std of training."
-            )
+        if not is_decoder:
+            data = _data(loaded, calibration, shapes, pairs, keys, limit, pixel_options, raw_pixels)
+        else:
+            most = getattr(getattr(loaded.model, "config", None), "max_position_embeddings", _CONTEXT)
+            data = {"calibration": calibration, "context": min(_CONTEXT, most) if context is None else context}
         build = edgequant.compile(
             loaded.model,
-            samples,
-            target,
-            example_inputs=None if loaded.is_exported and not shapes else example if pairs else samples.example(inputs),
-            state=pairs,
+            target=target,
+            **data,
             precision=precision,
             overrides=with_classes(overrides, loaded.model) or None,
             effort=effort,
@@ -116,7 +117,6 @@ def compile(
             name=name,
             seed=seed,
             group_size=group_size,
-            pixels=pixels and replace(pixels, raw=raw_pixels),
             system_config=system_config,
             memory_mode=memory_mode,
             vela_config=vela_config,
@@ -129,6 +129,36 @@ def compile(
         show_json({"folder": str(out), "manifest": manifest.to_dict(), "report": build.report.to_dict()})
     else:
         show(f"{build.report}\n\nSaved in {out}: {', '.join(manifest.files.values())}")
+
+
+def _data(
+    loaded: LoadedModel,
+    path: Path,
+    shapes: list[tuple[int, ...]],
+    pairs: Any,
+    keys: list[str] | None,
+    limit: int | None,
+    pixel_options: Any,
+    raw_pixels: bool,
+) -> dict[str, Any]:
+    """The arguments of `compile` that say what the model is fed."""
+    from edgequant._data.files import Input, inputs_of
+
+    example = _first_step(loaded, shapes) if pairs else None if shapes else loaded.example_inputs
+    inputs = inputs_of(loaded.model, path, example_inputs=example, shapes=shapes or loaded.shapes, keys=keys or ())
+    samples = options.open_data(path, Input.without(pairs, inputs), loaded.pixels, pixel_options, keys, limit)
+    pixels = samples.pixels or loaded.pixels
+    if raw_pixels and pixels is None:
+        raise Error(
+            f"--raw-pixels needs the scale of the model's pixels, and {path} holds other arrays. "
+            "Calibrate on images or uint8 arrays, with the --mean and --std of training."
+        )
+    return {
+        "calibration": samples,
+        "example_inputs": None if loaded.is_exported and not shapes else example if pairs else samples.example(inputs),
+        "state": pairs,
+        "pixels": pixels and replace(pixels, raw=raw_pixels),
+    }
 
 
 def _first_step(loaded: LoadedModel, shapes: list[tuple[int, ...]]) -> Any:

@@ -52,6 +52,11 @@ def evaluate(
         results = []
         for name, build in builds.items():
             manifest = manifest_of(build)
+            if manifest.decoder:
+                if any((keys, limit, mean, std, white, resize)):
+                    raise Error("A decoder reads one text file, so leave out the options on reading data.")
+                results.append(evaluation.evaluate(build, loaded.model, data, name, given, names))
+                continue
             inputs, usual = Input.all_of(manifest), manifest.pixels or loaded.pixels
             samples = options.open_data(data, inputs, usual, pixel_options, keys, limit, for_build=name)
             taken = None if given is None else samples.taken_from(given)

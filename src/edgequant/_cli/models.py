@@ -16,7 +16,7 @@ from .checkpoints import load_weights, read_checkpoint, weights_for
 from .console import note
 from .references import is_reference, resolve
 
-_SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory, timm:NAME or torchvision:NAME."
+_SOURCES = "Give a .pt2 file, package.module:factory, file.py:factory, timm:NAME, torchvision:NAME or hf:NAME."
 _WRITE_A_FACTORY = (
     "Write a function that builds the model, loads its weights and returns it, and give file.py:function."
 )
@@ -44,6 +44,8 @@ def load_model(source: str, weights: Path | None = None) -> LoadedModel:
         library, _, name = source.partition(":")
         if library == "timm":
             return _from_timm(name, weights)
+        if library == "hf":
+            return _from_hugging_face(name, weights)
         if library == "torchvision" and not name.startswith("models."):
             return _from_torchvision(name, weights)
         if source.lower().endswith(".pt2"):
@@ -126,6 +128,27 @@ def _from_torchvision(source: str, weights: Path | None) -> LoadedModel:
     (side,), (resized,) = data.crop_size, data.resize_size
     pixels = Pixels(data.mean, data.std, 1.0, "crop", min(side / resized, 1.0), data.interpolation.value)
     return LoadedModel(model, shapes=((1, 3, side, side),), pixels=pixels)
+
+
+def _from_hugging_face(name: str, weights: Path | None) -> LoadedModel:
+    """A decoder, by its name on the hub or its folder. No code that comes with it is run."""
+    with needs_extra("transformers", "An hf: model"):
+        import torch
+        import transformers
+
+    transformers.logging.disable_progress_bar()
+    try:
+        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+    except Exception as error:
+        cause = str(error).strip().splitlines()[0]
+        raise Error(f"Could not load hf:{name} as a decoder: {cause}\nFor another kind, give file.py:factory.") from error
+    if weights:
+        load_weights(model, weights_for(model, read_checkpoint(weights), weights), weights)
+    elif found["missing_keys"]:
+        raise Error(f"hf:{name} lacks {min(found['missing_keys'])}, so it is no decoder. Give it as file.py:factory.")
+    return LoadedModel(model.eval())
 
 
 def _classifier(source: str, create: Callable[..., Any], path: Path | None) -> Any:

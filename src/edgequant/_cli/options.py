@@ -26,16 +26,16 @@ Model = Annotated[
     str,
     typer.Argument(
         metavar="MODEL",
-        help="A .pt2 file, package.module:factory, file.py:factory, timm:NAME or torchvision:NAME. It can run code.",
+        help="A .pt2 file, package.module:factory, file.py:factory, timm:NAME, torchvision:NAME or hf:NAME. "
+        "It can run code.",
     ),
 ]
 Weights = Annotated[
     Path | None,
     typer.Option(metavar="FILE", help="A checkpoint to load into the model: .pt, .pth, .ckpt, .safetensors."),
 ]
-Target = Annotated[
-    str, typer.Option("--target", "-t", help="A name from 'edgequant targets', a TOSA spec string or a target file.")
-]
+TARGETS = "A name from 'edgequant targets', a TOSA spec string or a target file."
+Target = Annotated[str, typer.Option("--target", "-t", help=TARGETS)]
 InputShapes = Annotated[
     list[str] | None,
     typer.Option("--input-shape", metavar="1,3,96,96", help="The shape to deploy, batch axis included. One an input."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from edgequant._errors import Error
+from edgequant._errors import Error, needs_extra
 from edgequant._progress import step
 
 from . import options
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from edgequant._data.files import Samples
 
 _MOST_VALUES_SHOWN = 6
+_NEW_TOKENS = 32
 
 
 def run(
@@ -26,6 +27,9 @@ def run(
     data: Annotated[Path, typer.Argument(metavar="INPUT", help="A data file, or a folder of them.")],
     out: Annotated[
         Path | None, typer.Option("--out", "-o", metavar="FILE.npz", help="Save the outputs in this new file instead.")
+    ] = None,
+    new_tokens: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help=f"The most that a decoder writes: {_NEW_TOKENS} unless given.")
     ] = None,
     keys: options.Keys = None,
     limit: options.Limit = None,
@@ -37,7 +41,7 @@ def run(
 ) -> None:
     """Run a saved build's file in the real runtime. Images are prepared as they were for calibration.
 
-    For a build with state, each file is a stream.
+    For a build with state, each file is a stream. A decoder continues the text in a file.
     """
     with working(as_json):
         from edgequant._api.load import load
@@ -49,15 +53,26 @@ def run(
             raise Error(f"--out {out} must name a new .npz file in a folder that exists.")
         build = load(folder)
         manifest = manifest_of(build)
-        inputs = Input.all_of(manifest)
-        samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit, for_build=folder)
-        for line in samples.notes:
-            note(line)
-        names, found = [port.name for port in manifest.stream_outputs], _steps if manifest.state else _results
-        results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in found(build, samples)]
-        if out:
-            _save(out, [outputs for _, outputs in results])
-    if out and as_json:
+        if manifest.decoder:
+            if any((out, keys, limit, mean, std, white, resize)):
+                raise Error("A decoder continues one text file, so leave out --out and the options on reading data.")
+            text = _continued(build, data, new_tokens or _NEW_TOKENS)
+        elif new_tokens:
+            raise Error(f"--new-tokens is for a decoder, and {folder} holds none.")
+        else:
+            inputs = Input.all_of(manifest)
+            samples = options.open_data(data, inputs, manifest.pixels, pixel_options, keys, limit, for_build=folder)
+            for line in samples.notes:
+                note(line)
+            names, found = [port.name for port in manifest.stream_outputs], _steps if manifest.state else _results
+            results = [(source, dict(zip(names, outputs, strict=True))) for source, outputs in found(build, samples)]
+            if out:
+                _save(out, [outputs for _, outputs in results])
+    if manifest.decoder and as_json:
+        show_json({"text": text})
+    elif manifest.decoder:
+        show(text)
+    elif out and as_json:
         show_json({"file": str(out), "inputs": [source for source, _ in results]})
     elif out:
         show(f"Saved {', '.join(names)} for {len(results)} sample(s) in {out}")
@@ -68,6 +83,18 @@ def run(
     else:
         for source, outputs in results:
             show("  ".join([source, *(f"{name}: {_summary(array)}" for name, array in outputs.items())]))
+
+
+def _continued(build: "Build", prompt: Path, most: int) -> str:
+    from edgequant._data.files.text import read_text
+
+    if "tokenizer" not in build.files:
+        raise Error("This decoder was compiled from token ids, so it has no tokenizer. Use build.generate in Python.")
+    with needs_extra("transformers", "Writing text"):
+        from tokenizers import Tokenizer
+    tokenizer = Tokenizer.from_str(build.files["tokenizer"].decode())
+    ids = tokenizer.encode(read_text(prompt).removesuffix("\n")).ids
+    return tokenizer.decode(build.generate(ids, max_new_tokens=most)[0].tolist())
 
 
 def _results(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np.ndarray"]]]:

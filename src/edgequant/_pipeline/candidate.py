@@ -6,17 +6,21 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.protocol import Host
 from edgequant._backends.table import backend
+from edgequant._build.decoding import logits_of
 from edgequant._build.manifest import shown_outputs
+from edgequant._capture import run_stacked
 from edgequant._progress import step
 from edgequant._report import OutputQuality
 from edgequant._verify.figures import quality
 from edgequant._verify.quality import Run, encoded
 from edgequant._verify.rare_runs import rare_runs
 from edgequant._verify.streams import Stretch, file_player, played, sqnr_over_time
+from edgequant._verify.text import TextScore
 
 from .budget import COSTS
 from .streams import MOST_STEPS
@@ -90,6 +94,20 @@ class Candidate:
         longest = max(len(each[0]) for each in results.values())
         loop = f"as steps of streams up to {longest:,} long, with the file's own state fed back"
         return Measured(tuple(outputs), f"on {count:,} {which}, {loop}")
+
+    def measure_text(self, judged: Sequence[Run], which: str) -> Measured:
+        """Likewise for a decoder, through its cache."""
+        host, decoder, module = self.host, self.job.captured.decoder, self.job.captured.module
+        assert host and decoder
+
+        def both(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            [exact] = run_stacked(module, [torch.from_numpy(array)[None] for array in run.inputs])
+            return run.inputs[0], exact[0].numpy(), logits_of(host.runner, decoder, run.inputs[0])
+
+        with step(f"Reading text in {host.runtime}"):
+            score = TextScore(map(both, judged := judged[:_MANY_RUNS]))
+        on = f"on {score.hits.shape[1]:,} tokens of {len(judged)} {which}, through the cache"
+        return Measured((score.quality(self.draft.outputs[0].name),), on)
 
     @property
     def costs(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from .roles import FEWEST_SAMPLES
 SIXTEEN_BITS = "or use 16 bits ('a16w8') if the target has them"
 _COLLAPSED_DB, _COLLAPSED_AGREEMENT, _LOW_DB = 6.0, 0.6, 12.0
 _RARE_LOSS_DB = 6.0
+_WORSE_PERPLEXITY = 1.3
 _OUTLIER = 20.0  # Times the typical sample's size. One in the ranges leaves the others under 4 of their 8 bits.
 _MOST_COMPARED = 48
 _ALIKE = 1e-4  # Samples that differ by less of their size are one sample.
@@ -53,6 +54,10 @@ def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
 
 def _fault(output: OutputQuality) -> str | None:
     """The gravest."""
+    if output.perplexity and output.float_perplexity:  # A text's next token is often a close call, so this tells more.
+        if (ratio := output.perplexity / output.float_perplexity) < _WORSE_PERPLEXITY:
+            return None
+        return f"Perplexity is {ratio:.1f} times the float model's. Use more effort, or 8-bit weights ('dynamic')."
     name, agreement, typical, varying = repr(output.name), output.top1_agreement, output.typical_db, output.varying_db
     figures = f"SQNR {output.sqnr_db:.1f} dB" + ("" if agreement is None else f", top-1 agreement {agreement:.0%}")
     if output.sqnr_db < _COLLAPSED_DB or (agreement is not None and agreement < _COLLAPSED_AGREEMENT):

@@ -6,17 +6,23 @@ Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: e
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from os import PathLike
 from typing import Any
 
+import torch
 from torch import fx, nn
-from torch.export import ExportedProgram
+from torch.export import Dim, ExportedProgram
 
 from edgequant._backends.job import Job
 from edgequant._backends.table import backend
+from edgequant._build.manifest import Decoder
 from edgequant._capture import Captured
+from edgequant._capture.decoder import decoder_of, from_any_place
 from edgequant._capture.state import undeclared_state_notes
 from edgequant._data.models import runnable
 from edgequant._data.samples import Samples
+from edgequant._data.texts import texts_in, tokenizer_of
+from edgequant._errors import Error
 from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.parameters import round_to_nearest
 from edgequant._quantize.plan import Plan
@@ -40,6 +46,7 @@ from .streams import windows
 Model = nn.Module | ExportedProgram
 _TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
 _STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradients.
+_RANKED_TOKENS = 48  # Of a text. Ranking holds every tensor several times over.
 _ANY_RANGE = (-4.0, 4.0)  # Placement goes by shapes, types and weights, and not by the activations' ranges.
 
 
@@ -84,6 +91,8 @@ class Solution:
         if streams := observed.streams:
             first, rest = streams.stretches(*judged), streams.stretches(*others)
             return self.candidate.measure_streams(first or rest, which, rest if first else ())
+        if self.problem.captured.decoder:
+            return self.candidate.measure_text(observed.runs(*judged), which)
         return self.candidate.measure(observed.runs(*judged), which, observed.runs(*others))
 
     def sensitivity(self) -> Sensitivity:
@@ -93,6 +102,8 @@ class Solution:
             stretches = observed.streams.stretches(VALIDATION, FITTED)
             runs, steps = windows(module, state, stretches, 2 * affordable_runs(module.graph))
         inputs = [run.inputs for run in runs]
+        if self.problem.captured.decoder:
+            inputs = [(ids[:, :_RANKED_TOKENS], start) for ids, start in inputs]
         return estimate(module, self.candidate.job.simulation, inputs, self.problem.options.seed, state, steps)
 
 
@@ -143,9 +154,25 @@ def place(options: Options, model: Model, example: tuple[Any, ...]) -> tuple[Pla
 
 def _capture(options: Options, model: Model, calibration: Any, example: Any) -> tuple[Captured, Samples]:
     module, program = runnable(model), model if isinstance(model, ExportedProgram) else None
-    any_shape, state = options.dynamic_shapes is not None, options.state
+    if options.context:
+        return _capture_decoder(options, module, decoder_of(module, options.context), calibration, example)
+    any_shape, state = options.any_shape, options.state
     samples = Samples(module, calibration, example, program, any_shape=any_shape, pixels=options.pixels, state=state)
     return float_graph(program or module, samples.binding, options, is_stream=samples.are_streams), samples
+
+
+def _capture_decoder(
+    options: Options, model: nn.Module, decoder: Decoder, data: Any, example: Any
+) -> tuple[Captured, Samples]:
+    if example is not None:
+        raise Error("A decoder's file takes any number of tokens up to its context, so leave out example_inputs.")
+    start, texts = torch.zeros(1, dtype=torch.int64), texts_in(data, model, decoder)
+    module, example = from_any_place(model, decoder), (torch.ones(1, 2, dtype=torch.int64), start)
+    samples = Samples(module, ((ids, start) for ids in texts), example, None, any_shape=True)
+    shapes = {"input_ids": {1: Dim.DYNAMIC(max=decoder.context)}}
+    captured = float_graph(module, samples.binding, replace(options, dynamic_shapes=shapes))
+    tokenizer = tokenizer_of(model).backend_tokenizer.to_str().encode() if isinstance(data, str | PathLike) else None
+    return replace(captured, decoder=decoder, tokenizer=tokenizer), samples
 
 
 def _plan(options: Options, captured: Captured) -> Plan:

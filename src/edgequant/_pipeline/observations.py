@@ -50,7 +50,7 @@ class Observed:
 
 def observe(options: Options, captured: Captured, plan: Plan, samples: Samples) -> Observed:
     graph, ranges = captured.module.graph, Ranges(captured.module, plan)
-    any_shape = options.dynamic_shapes is not None
+    any_shape = options.any_shape
     size = 1 if any_shape else chunk_size(graph)
     masks = [index for index, node in enumerate(graph.find_nodes(op="placeholder")) if node in ranges.fills]
     held = {pair.input for pair in captured.state}
@@ -77,7 +77,7 @@ def observe(options: Options, captured: Captured, plan: Plan, samples: Samples) 
             if collector:
                 collector.end(inputs)
             for index, role in enumerate(roles):
-                run = Run.of(inputs, outputs, index, numbers[index])
+                run = Run.of(inputs, () if captured.decoder else outputs, index, numbers[index])
                 kept[role].offer(run, sum(array.nbytes for array in (*run.inputs, *run.outputs)))
             advance(len(roles))
     runs = [reservoir.items() for reservoir in kept]

@@ -44,6 +44,7 @@ class Options:
     recipe: Recipe | None
     pixels: Pixels | None
     state: Mapping[str | int, str | int]
+    context: int | None
 
     @classmethod
     def checked(
@@ -65,17 +66,18 @@ class Options:
         dynamic_shapes: Any = None,
         pixels: Pixels | None = None,
         state: Mapping[str | int, str | int] | None = None,
+        context: int | None = None,
         **vela: Any,
     ) -> "Options":
         chosen, replayed = load_target(target), None
         _check_formats(chosen)
-        _refuse_untaken(chosen, name=name, **vela)
+        _refuse_untaken(chosen, name=name, context=context, **vela)
         chosen = _with_vela(chosen, **vela)
         if is_quantized:
             selection = Selection(None)
         elif recipe is None:
+            precision = ("a8w8" if context is None else "dynamic") if precision is None else precision
             is_searched = budget is not None and precision == "dynamic"
-            precision = "a8w8" if precision is None else precision
             selection = selection_for(chosen, precision, overrides, group_size, lenient=is_searched)
         else:
             beside = {"precision": precision, "overrides": overrides, "group_size": group_size, "budget": budget}
@@ -93,6 +95,8 @@ class Options:
         if not isinstance(state, Mapping | None):
             raise Error(f"state maps each input to the output that feeds it, as in {{'h': 1}}, not {state!r:.80}.")
         whole_number("seed", seed, 0)
+        if context is not None:
+            _check_context(context, selection, dynamic_shapes=dynamic_shapes, pixels=pixels, state=state or None)
         io = _io_for(selection, io)
         if io == "float" or (io == "uint8" and selection.default and selection.default.activation_bits == 8):
             selection = replace(selection, io=None if io == "float" else selection.default)
@@ -111,7 +115,12 @@ class Options:
             replayed,
             pixels,
             dict(state or {}),
+            context,
         )
+
+    @property
+    def any_shape(self) -> bool:
+        return self.dynamic_shapes is not None or self.context is not None
 
     def require_packages(self) -> None:
         """Those that writing the files needs. Placing operators needs none."""
@@ -142,8 +151,17 @@ def _check_formats(target: Target) -> None:
 def _refuse_untaken(target: Target, **options: object) -> None:
     taken = {option for name in target.formats for option in backend(name).options}
     if idle := [option for option, value in options.items() if value is not None and option not in taken]:
-        lack = "writes no C files" if idle[0] == "name" else "does not use Vela"
+        lacks = {"name": "writes no C files", "context": "keeps no cache, as 'xnnpack' does"}
+        lack = lacks.get(idle[0], "does not use Vela")
         raise Error(f"Target {target.name} {lack}, so {' and '.join(idle)} would do nothing.")
+
+
+def _check_context(context: int, selection: Selection, **others: object) -> None:
+    whole_number("context", context, 2)
+    if given := [key for key, value in others.items() if value is not None]:
+        raise Error(f"context= sets a decoder's inputs and its state, so leave out {' and '.join(given)}.")
+    if static := sorted(str(each) for each in selection.precisions() if not each.dynamic):
+        raise Error(f"A decoder's activations take no fixed range, so use 'dynamic' or '8da4w', not {static[0]!r}.")
 
 
 def _with_vela(

@@ -97,9 +97,11 @@ def build_of(candidate: Candidate, precision: str, measured: Measured, **diagnos
     for pair, initial in draft.initial_state(job).items():
         if job.captured.state[pair].any():
             draft.files[pair.role] = f"{pair.role}.bin", initial
+    if job.captured.tokenizer:
+        draft.files["tokenizer"] = "tokenizer.json", job.captured.tokenizer
     names = {role: name for role, (name, _) in draft.files.items()}
     interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels, tuple(job.captured.state)
-    manifest = Manifest(job.target.name, job.target.runtime, names, *interface)
+    manifest = Manifest(job.target.name, job.target.runtime, names, *interface, job.captured.decoder)
     return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
 
 

@@ -31,6 +31,8 @@ class Evaluation:
     cycles: int | None
     changed: tuple[Change, ...]
     notes: tuple[str, ...]
+    perplexity: float | None = None  # For a decoder, whose samples are tokens, each labelled by the next.
+    float_perplexity: float | None = None
 
     def __str__(self) -> str:
         return str(Comparison([self]))
@@ -44,6 +46,10 @@ class Comparison(tuple[Evaluation, ...]):
         columns |= {"RAM": "{:,.1f} KiB", "Cycles": "{:,}"}
         figures: list[tuple] = [] if self[0].accuracy is None else [("float", self[0].float_accuracy, *[None] * 5)]
         figures += [(e.name, e.accuracy, e.agreement, e.sqnr_db, e.flash_kib, e.sram_kib, e.cycles) for e in self]
+        if self[0].perplexity:
+            columns["Perplexity"] = "{:,.2f}"
+            last = [self[0].float_perplexity, *(e.perplexity for e in self)]
+            figures = [(*row, perplexity) for row, perplexity in zip(figures, last, strict=True)]
         rows = [
             (
                 name,

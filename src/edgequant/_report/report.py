@@ -37,6 +37,8 @@ class OutputQuality:
     with_rare_db: float | None = None  # With the samples that a long tail may bring.
     is_constant: bool = False  # In the float model.
     over_time_db: tuple[float, ...] = ()  # For a model with state: in each quarter of the streams.
+    perplexity: float | None = None  # For a decoder, whose agreement is that of the next token.
+    float_perplexity: float | None = None
 
     @property
     def grows_worse(self) -> bool:
@@ -214,6 +216,11 @@ class Report:
     def top1_agreement(self) -> float | None:
         """Of the worst output that holds scores."""
         return min((o.top1_agreement for o in self.outputs if o.top1_agreement is not None), default=None)
+
+    @property
+    def perplexity(self) -> float | None:
+        """Of a decoder, through its cache."""
+        return self.outputs[0].perplexity if self.outputs else None
 
     @property
     def ranking(self) -> list[Layer]:

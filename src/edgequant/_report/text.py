@@ -100,8 +100,11 @@ def spread(interval: tuple[float, float] | None, form: str) -> str:
 
 def figures(output: OutputQuality) -> str:
     parts = [f"SQNR {output.sqnr_db:.1f} dB{spread(output.sqnr_interval, '.1f')}"]
+    if output.perplexity:
+        parts.insert(0, f"perplexity {output.perplexity:,.2f} against float's {output.float_perplexity:,.2f}")
     if output.top1_agreement is not None:
-        parts.append(f"top-1 agreement {output.top1_agreement:.1%}{spread(output.agreement_interval, '.0%')}")
+        kind = "next-token" if output.perplexity else "top-1"
+        parts.append(f"{kind} agreement {output.top1_agreement:.1%}{spread(output.agreement_interval, '.0%')}")
     others = {"typical sample": output.typical_db, "variation alone": output.varying_db}
     return ", ".join(parts + [f"{name} {value:.1f} dB" for name, value in others.items() if value is not None])
 

@@ -12,13 +12,14 @@ from torch import nn
 from torch.export import ExportedProgram
 
 from edgequant._build.build import Build, manifest_of, run_arrays
-from edgequant._build.manifest import Manifest
+from edgequant._build.manifest import Decoder, Manifest
 from edgequant._build.stream import step_arrays
 from edgequant._data import files
 from edgequant._data.labels import class_indices
 from edgequant._data.models import outputs_of, runnable
 from edgequant._data.samples import LabelledSamples
 from edgequant._data.tensors import tensors_of
+from edgequant._data.texts import texts_in
 from edgequant._errors import Error, users_code
 from edgequant._progress import Advance, step
 from edgequant._report import Report
@@ -26,6 +27,7 @@ from edgequant._report.evaluation import Change, Evaluation
 
 from .played_model import example_for, float_steps
 from .quality import sqnr_db
+from .text import TextScore
 
 Pairs = Iterator[
     tuple[Sequence[np.ndarray], Sequence[np.ndarray]]
@@ -36,6 +38,10 @@ def evaluate(
     build: Build, model: nn.Module | ExportedProgram, data: Any, name: str, labels: Any, classes: Sequence[str] | None
 ) -> Evaluation:
     manifest, module, report = manifest_of(build), runnable(model), build.report
+    if manifest.decoder:
+        if labels is not None or classes is not None:
+            raise Error("Each token is labelled by the next, so a decoder takes no labels or classes.")
+        return _on_text(build, manifest.decoder, module, data, name)
     if isinstance(data, str | os.PathLike):
         data = files.read_samples(data, files.Input.all_of(manifest), pixels=manifest.pixels)
     is_asked = labels is not None or classes is not None
@@ -77,6 +83,19 @@ def evaluate(
         ),
         notes=tuple(filter(None, (*notes, source_of_costs))),
     )
+
+
+def _on_text(build: Build, decoder: Decoder, module: nn.Module, data: Any, name: str) -> Evaluation:
+    def both(ids: torch.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        with users_code("The float model"):
+            exact = tensors_of(outputs_of(module, ((ids,), {"use_cache": False})))[0]
+        return ids.numpy(), exact.numpy(), run_arrays(build, (ids,), {})[0]
+
+    with step(f"Evaluating {name}"):
+        score = TextScore(map(both, texts_in(data, module, decoder, None)))
+    agreement, in_float, in_file = score.hits.mean(1).tolist()
+    figures = score.hits.shape[1], score.quality(name).sqnr_db, agreement, in_file, in_float
+    return Evaluation(name, *figures, *_costs(build.report)[:3], (), (), score.perplexity, score.float_perplexity)
 
 
 def _costs(report: Report) -> tuple[float | None, float | None, int | None, str]:

@@ -29,7 +29,7 @@ def quality(
     (powers, rare_powers), exact, got = np.split(powers, [count]), exact[:count], got[:count]
     sets = {judged or count, count}
     intervals = sorted(
-        _interval(np.add.reduceat(powers[:size], [at for at in starts or range(size) if at < size])) for size in sets
+        pooled_interval(np.add.reduceat(powers[:size], [at for at in starts or range(size) if at < size])) for size in sets
     )
     figure, _, high = intervals[0]
     low = min(low for _, low, _ in intervals)
@@ -82,7 +82,7 @@ def _powers(exact: np.ndarray, got: np.ndarray) -> tuple[float, float]:
     return np.square(exact[counts]).sum(), np.square(exact[counts] - got[counts]).sum()
 
 
-def _interval(powers: np.ndarray) -> tuple[float, float, float]:
+def pooled_interval(powers: np.ndarray) -> tuple[float, float, float]:
     """The SQNR of runs pooled, and its bootstrap interval."""
     count, figure = len(powers), float(decibels(*powers.sum(0)))
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLES)

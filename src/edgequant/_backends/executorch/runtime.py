@@ -10,7 +10,15 @@ from edgequant._errors import Error, needs_extra
 
 
 def executorch(manifest: Manifest, files: Mapping[str, bytes]) -> Runner:
+    if manifest.decoder:
+        load_attention_kernels()
     return open_executorch(files["pte"])
+
+
+def load_attention_kernels() -> None:
+    with needs_extra("executorch", "A decoder"):
+        import executorch.runtime  # noqa: I001  (the order matters: the kernels register with a loaded runtime)
+        import executorch.extension.llm.custom_ops.custom_ops  # noqa: F401
 
 
 def open_executorch(model: bytes) -> Runner:

@@ -1,6 +1,10 @@
 """An ExecuTorch program for its XNNPACK delegate, verified in ExecuTorch's runtime."""
 
+import itertools
 from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
 
 from edgequant._backends.executorch.clusters import editable
 from edgequant._backends.executorch.direct import FILE, add_program, interface_of, lines
@@ -9,6 +13,8 @@ from edgequant._backends.executorch.program import Finding, module_of
 from edgequant._backends.executorch.runtime import open_executorch
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.protocol import Backend, Host
+from edgequant._build.calls import Arrays, Runner
+from edgequant._build.decoding import read
 from edgequant._progress import step
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.insertion import WIDER
@@ -16,13 +22,16 @@ from edgequant._report.report import Check
 from edgequant._targets import Target
 from edgequant._verify.outputs import compare_outputs
 
+from .cache import add_cache, for_text_runner
 from .delegation import delegate, undelegated
+from .float_forms import respell_floats
 from .forms import prepare
 
 _RUNTIME = "ExecuTorch"
 
 
 class Xnnpack(Backend[None]):
+    options = ("context",)
     files = ("model.pte",)
 
     def needs(self, target: Target) -> Mapping[str, str]:
@@ -33,7 +42,11 @@ class Xnnpack(Backend[None]):
             module = editable(job.simulation)
             look_up_integers(module.graph)
             in_float = prepare(module.graph)
+            respell_floats(module.graph)
             interface = interface_of(job, module.graph)
+            if decoder := job.captured.decoder:
+                add_cache(module.graph, decoder)
+                interface = for_text_runner(interface, decoder)
             program = delegate(module, interface)
         add_program(draft, program, interface, in_float)
         widened = [node for node in job.simulation.graph.nodes if WIDER in node.meta]
@@ -43,7 +56,15 @@ class Xnnpack(Backend[None]):
     def verify(self, job: Job, draft: Draft, emitted: None) -> Host:
         with step(f"Verifying in {_RUNTIME}"):
             runner, runs = open_executorch(draft.files["pte"][1]), job.affordable_runs(1e9, 2)[:16]
-            ports = draft.inputs, draft.outputs
-            decibels, steps = compare_outputs(job.simulation, ports, runs, runner, f"{FILE} in {_RUNTIME}")
+            ports, whole = (draft.inputs, draft.outputs), runner
+            if decoder := job.captured.decoder:
+                runs, whole = [max(runs, key=lambda run: run.inputs[0].size)], partial(_in_pieces, runner, decoder.chunk)
+            decibels, steps = compare_outputs(job.simulation, ports, runs, whole, f"{FILE} in {_RUNTIME}")
         draft.checks.append(Check(FILE, _RUNTIME, len(draft.outputs), steps, decibels))
         return Host(runner, _RUNTIME, job.affordable(2e10, 16))
+
+
+def _in_pieces(runner: Runner, chunk: int, inputs: Arrays) -> Arrays:
+    """A text's logits, from single tokens and from chunks of several sizes."""
+    sizes = itertools.cycle([min(3, chunk), 1, 1, chunk])
+    return [np.concatenate([*read(runner, inputs[0][0], sizes)])[None]]
