@@ -22,7 +22,7 @@ _ON_IMAGES = (
     *(aten.conv2d.default, aten.conv2d.padding),
     *(aten.max_pool2d.default, aten.avg_pool2d.default, aten.adaptive_avg_pool2d.default),
 )
-_UNBATCHED = (aten.adaptive_avg_pool1d.default, aten.scaled_dot_product_attention.default)
+_UNBATCHED = (aten.adaptive_avg_pool1d.default, aten.scaled_dot_product_attention.default, aten.sym_size.int)
 _VIEWS = (aten.view.default, aten._unsafe_view.default)  # They fail on such memory.
 
 
@@ -43,7 +43,8 @@ def run_node(node: Any, stacked: Mapping[fx.Node, Any], device: torch.device | s
     operands = [stacked[operand] for operand in varying]
     count = len(pytree.tree_leaves(first)[0])
     # One run needs no batching, and only ATen's operators have rules for it, though not all.
-    if count > 1 and getattr(node.target, "namespace", None) == "aten" and node.target not in _UNBATCHED:
+    has_rule = getattr(node.target, "namespace", None) == "aten" and node.target not in _UNBATCHED
+    if count > 1 and has_rule and not any(isinstance(operand, np.ndarray) for operand in operands):
         return torch.vmap(call)(*operands)
     results = [call(*pytree.tree_map(operator.itemgetter(run), operands)) for run in range(count)]
     return pytree.tree_map(_stack, *results)

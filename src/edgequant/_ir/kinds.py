@@ -74,6 +74,7 @@ KINDS = {
     "gather": Kind(2, ("axis",), keeps_qparams=True),  # (x, int32 indices), as numpy.take
     # Masks and plain integers.
     "compare": _elementwise(2, ("relation",), computes_integers=True),  # eq, ne, lt, le, gt or ge at one scale: bool
+    "quotient": _elementwise(2, computes_integers=True),  # Of plain integers, rounded towards zero.
     "logical_and": _elementwise(2),
     "logical_or": _elementwise(2),
     "logical_not": Kind(1),

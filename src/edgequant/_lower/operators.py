@@ -117,14 +117,17 @@ def _gather(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, a
 
 
 def _cast(builder: Builder, kind: str, inputs: list[Tensor], result: Tensor, attrs: Attrs) -> Tensor:
-    x = inputs[0]
+    x, whole = inputs[0], QParams.of(1.0, 0, "int16")
+    if x.qparams and not result.qparams and result.dtype != "float32":
+        if max(map(abs, x.q.real_range)) > 2**16:
+            raise Error(f"{builder.origin} turns floats beyond 16 bits into integers. Do that outside the model.")
+        return builder.add("cast", [builder.convert(x, whole)], result)
     if x.qparams:  # An input that is read only as real numbers.
         return builder.add("reshape" if x.qparams == result.qparams else "convert", inputs, result)
     if not result.qparams:
         return builder.add("reshape" if x.dtype == result.dtype else "cast", inputs, result)
     if x.dtype == "int32" and max(map(abs, result.q.real_range)) > 1.01 * 2**15:
         raise Error(f"{builder.origin} turns integers beyond 16 bits into floats. Pass them in as floats instead.")
-    whole = QParams.of(1.0, 0, "int16")
     return builder.add("convert", [builder.add("cast", [x], x.like(qparams=whole))], result)
 
 

@@ -21,6 +21,19 @@ def mean_as_pool(builder: Builder, node: Node) -> Tensor | None:
     return builder.add("avg_pool", [x], node.output, kernel=x.shape[1:3], stride=(1, 1), padding=((0, 0), (0, 0)))
 
 
+@matches("resize")
+def resize_batch_as_channels(builder: Builder, node: Node) -> Tensor | None:
+    """Vela fails on a batch, and on a slice of one."""
+    x, y = node.inputs[0], node.output
+    if (batch := x.shape[0]) == 1:
+        return None
+    pixels = builder.transpose(builder.reshape(x, (batch, x.shape[1] * x.shape[2], x.shape[3])), (1, 0, 2))
+    image = builder.reshape(pixels, (1, *x.shape[1:3], batch * x.shape[3]))
+    resized = builder.put(node.but(image, output=y.like((1, *y.shape[1:3], image.shape[3]))))
+    pixels = builder.reshape(resized, (y.shape[1] * y.shape[2], batch, y.shape[3]))
+    return builder.reshape(builder.transpose(pixels, (1, 0, 2)), y.shape, y)
+
+
 @matches("avg_pool")
 def pool_as_conv(builder: Builder, node: Node) -> Tensor | None:
     """A depthwise convolution with equal weights, for delegates that lack an integer average pool."""
@@ -75,7 +88,7 @@ def concat_at_most(most: int) -> Rule:
 REWRITES: dict[str, Rule] = {
     **{
         rule.__name__: rule
-        for rule in (mean_as_pool, pool_as_conv, fold_pixels, split_few_groups, split_strided_groups)
+        for rule in (mean_as_pool, resize_batch_as_channels, pool_as_conv, fold_pixels, split_few_groups, split_strided_groups)
     },
     "concat_in_tens": concat_at_most(10),  # TFLite Micro joins no more at once.
 }

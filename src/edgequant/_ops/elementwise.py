@@ -102,3 +102,12 @@ for _op in (
     _op.spelled(getattr(aten, _op.name).default, when=is_float)(_function)
 Op("leaky_relu", commutes=True, rescales=max).spelled(aten.leaky_relu.default)(_function)
 Op("pow").spelled(aten.pow.Tensor_Scalar, when=lambda node: is_float(node) and node.args[1] not in (1, 2))(_function)
+
+
+def _step(node: Any, x: fx.Node) -> Attrs:
+    """In float32, as the simulation has it: on a step's very edge, float64 may fall on the other side."""
+    return {"function": lambda values: node.target(torch.from_numpy(values).float()).numpy(), "settings": (), "steps": True}
+
+
+for _name in ("floor", "ceil", "round", "trunc"):
+    Op(_name, whole=True, reads_extremes=True).spelled(getattr(aten, _name).default, when=is_float)(_step)

@@ -9,7 +9,7 @@ from edgequant._numerics import QParams
 from edgequant._torch import aten
 
 from .nodes import dtype_of, is_float
-from .record import Attrs, Op, Range, Unsupported
+from .record import Attrs, Op, Range, Unsupported, maker_of
 
 RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
@@ -36,6 +36,14 @@ def _from_bytes(_: fx.Node, x: fx.Node, zero: float, *rest: Any) -> Attrs:
 
 @Op("cast", casts=True).spelled(aten._to_copy.default)
 def _cast(_: fx.Node, x: fx.Node, *options: Any) -> Attrs:
-    if is_float(x):
+    if is_float(x) and not ((maker := maker_of(x)) and maker.op.whole):
         raise Unsupported("it turns floats into another type")
     return {}
+
+
+def _truncates_integers(node: Any) -> bool:
+    is_alike = isinstance(node.args[1], fx.Node) and dtype_of(node.args[0]) == dtype_of(node.args[1])
+    return is_alike and not is_float(node) and node.kwargs.get("rounding_mode") == "trunc"
+
+
+Op("quotient").spelled(aten.div.Tensor_mode, when=_truncates_integers)(lambda *_: {})

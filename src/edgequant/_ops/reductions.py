@@ -25,7 +25,7 @@ def _over_an_image(node: fx.Node) -> bool:
     return len(shape_of(node.all_input_nodes[0])) == 4 and _axes(node, *arguments(node))["axes"] == (2, 3)
 
 
-_linear = partial(Op, along=lambda call: call.attrs["axes"], commutes=True, rescales=max)
+_linear = partial(Op, along=lambda call: call.attrs["axes"], averages=True, commutes=True, rescales=max)
 _extreme = partial(Op, range=Range.SHARED, monotone=True, reads_extremes=True)
 
 GLOBAL_POOL = _linear("global_pool", kind="mean")

@@ -39,6 +39,7 @@ from .candidate import Candidate, Measured
 from .float_graph import float_graph
 from .observations import Observed, observe
 from .options import Options
+from .outliers import widen_outliers
 from .quantized_graph import precisions_in, quantized_graph
 from .roles import FITTED, HELD_OUT, VALIDATION
 from .streams import windows
@@ -119,7 +120,10 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     plan = _plan(options, captured)
     if options.budget:
         require_room(options.budget, plan)
-    return Problem(options, captured, plan, observe(options, captured, plan, samples), notes)
+    observed = observe(options, captured, plan, samples)
+    if widen_outliers(captured.module, plan, observed, options.seed):
+        plan = _plan(options, captured)
+    return Problem(options, captured, plan, observed, notes)
 
 
 def solve(problem: Problem, formats: Sequence[str] | None = None) -> Solution:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from torch import fx
@@ -15,6 +16,7 @@ from .plan import Edge, Grid, Group, Interval, Plan, Step
 
 # A tensor that is also read elsewhere gives up at most two bits to share a range.
 _MOST_WIDENING = 4.0
+_FEWEST_STEPS = 32
 
 
 class _Slots:
@@ -82,7 +84,7 @@ def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.No
         slots.add(node, grid, node)
         if step.fixed:
             slots.fixed[node] = step.fixed
-    if not operands or step.fused_into or not step.shares:
+    if not operands or step.fused_into or not step.shares or (observed and _shrinks(step, observed)):
         for operand in operands:
             _read(slots, (operand, node), Grid.of(step.precision, symmetric=step.symmetric))
         return
@@ -99,11 +101,20 @@ def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.No
             slots.join(operand, edges[0])
 
 
-def _would_drown(operand: fx.Node, node: fx.Node, observed: Mapping[fx.Node, Interval]) -> bool:
-    def span(value: fx.Node) -> float:
-        low, high = observed.get(value, (0.0, 0.0))
-        return max(high, 0) - min(low, 0)
+def _span(observed: Mapping[fx.Node, Interval], node: fx.Node) -> float:
+    low, high = observed.get(node, (0.0, 0.0))
+    return max(high, 0) - min(low, 0)
 
+
+def _shrinks(step: Step, observed: Mapping[fx.Node, Interval]) -> bool:
+    """Whether an average is so much smaller than its operand that it is worth a scale of its own."""
+    assert step.precision
+    before, after = (_span(observed, node) for node in (step.node.all_input_nodes[0], step.node))
+    return step.may_part and after * 2**step.precision.activation_bits < _FEWEST_STEPS * before
+
+
+def _would_drown(operand: fx.Node, node: fx.Node, observed: Mapping[fx.Node, Interval]) -> bool:
+    span = partial(_span, observed)
     if span(node) <= _MOST_WIDENING * span(operand):
         return False
     while len(operand.users) == 1 and len(operand.all_input_nodes) == 1:

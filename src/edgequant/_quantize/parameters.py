@@ -1,7 +1,8 @@
 """The numbers that fill in a Plan: each group's scale, and each weight's integers."""
 
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import fx
@@ -48,6 +49,7 @@ def round_to_nearest(plan: Plan, range_of: Callable[[Group], Interval]) -> Param
 def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> dict[Group, QParams]:
     """Parameters that cover each group's range. None is so much finer than its inputs that a kernel would refuse it."""
     chosen = {group: group.fixed or group.grid.covering(*range_of(group)) for group in plan.groups}
+    chosen |= {group: _on_whole_numbers(chosen[group], group) for group in plan.whole_groups if not group.fixed}
     for step in plan:
         group = plan.result_of(step)
         if group and not group.fixed and (least := finest_step(step, plan, chosen)) > chosen[group].scale:
@@ -55,6 +57,12 @@ def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> 
                 *(end * least / chosen[group].scale for end in chosen[group].real_range)
             )
     return chosen
+
+
+def _on_whole_numbers(q: QParams, group: Group) -> QParams:
+    """With the next power of two as its scale."""
+    factor = 2 ** math.ceil(math.log2(q.scale)) / q.scale
+    return replace(group.grid.covering(*(end * factor for end in q.real_range)), scale=q.scale * factor)
 
 
 def finest_step(step: Step, plan: Plan, chosen: Mapping[Group, QParams]) -> float:

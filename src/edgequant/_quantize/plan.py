@@ -71,6 +71,7 @@ class Step:
     per_channel: bool = True  # Of its weight, if it has one.
     fused_into: fx.Node | None = None  # The activation that follows with no rounding between.
     shares: bool = False  # Its operands and its result have the same parameters.
+    may_part: bool = False  # That is only for speed, and is given up if its result would keep too few steps.
     symmetric: bool = False  # It takes only operands whose zero point is 0.
     fixed: QParams | None = None  # The only parameters that the target's kernel writes.
 
@@ -129,6 +130,13 @@ class Plan:
     @property
     def groups(self) -> list[Group]:
         return list(dict.fromkeys([*self.results.values(), *self.edges.values()]))
+
+    @property
+    def whole_groups(self) -> set[Group]:
+        """Those in which whole numbers are written or cast."""
+        makers = {step.node for step in self if step.op.whole}
+        read = (group for (node, _), group in self.edges.items() if node in makers)
+        return {*(group for node, group in self.results.items() if node in makers), *read}
 
     def weighted(self) -> Iterator[Layer]:
         return (step for step in self if isinstance(step, Layer))

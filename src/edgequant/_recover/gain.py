@@ -10,6 +10,7 @@ import torch
 
 from .metric import Metric
 
+_ROWS = 512  # At a time, since a language model's head has very many outputs.
 _MOST_GAIN = 1.25  # An output that needs more is mostly noise.
 
 
@@ -25,8 +26,11 @@ def lost_gain(
     def total(values: torch.Tensor) -> torch.Tensor:
         return values.sum((1, *tied), keepdim=True)
 
-    result = sum((x @ weight[:, metric.columns] for metric, x in parts), weight.new_zeros(()))
-    in_refitting = (total(wanted_power) / total(result.square_())).sqrt()
+    power = torch.zeros_like(wanted_power)
+    for start in range(0, parts[0][1].shape[1], _ROWS):
+        result = sum(x[:, start : start + _ROWS] @ weight[:, metric.columns] for metric, x in parts)
+        power += torch.as_tensor(result).square_().sum(1, keepdim=True)
+    in_refitting = (total(wanted_power) / total(power)).sqrt()
     # By the damped metric, since a few rows alone would miss what rounding loses on other inputs.
     pulled = torch.empty_like(weight)
     for metric, _ in parts:

@@ -88,7 +88,7 @@ def fit_layer(
     x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
     x.sub_(x_mean), y.sub_(y_mean)
     parts = metrics(x, math.prod(shape_of(call.weight)[2:]), _work_for(steps[0]).widest)
-    drift, power = torch.zeros_like(bias), y.square().sum(1, keepdim=True)
+    drift, power = torch.zeros_like(bias), torch.linalg.vector_norm(y, dim=1, keepdim=True).square()
     if alone:
         weight = _refitted(
             weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(validation.x - x_mean, validation.y - y_mean)

@@ -64,19 +64,19 @@ def _soften(node: fx.Node, op: Op, constant: fx.Node) -> None:
 
 
 def widen_attention(graph: fx.Graph) -> None:
-    """Mark a long softmax that weighs the rows of a matrix product, with its scores and that product."""
+    """Mark a long softmax whose weights go into a sum, with its scores and that sum."""
     for softmax in _softmaxes(graph):
         keys = shape_of(softmax)[softmax.args[1]] if shape_of(softmax) else 1  # type: ignore[index]
-        after = list(_up_to_products(softmax))
+        after = list(_up_to_sums(softmax))
         if isinstance(keys, int) and keys > _KEYS_AT_8_BITS and after:
             before = [node for node in _score_path(softmax) if node.op == "call_function"]
             widen((*before, softmax, *after), "attention's weights are too small for 8 bits")
 
 
-def _up_to_products(node: fx.Node) -> Iterator[fx.Node]:
+def _up_to_sums(node: fx.Node) -> Iterator[fx.Node]:
     for user in node.users:
         call = read(user)
-        if call and call.op.layout is Layout.MATRIX:
+        if call and (call.op.layout is Layout.MATRIX or call.op.averages):
             yield user
-        elif call and call.op.range is Range.SHARED and (rest := list(_up_to_products(user))):
+        elif call and (call.op.range is Range.SHARED or call.op.multiplies) and (rest := list(_up_to_sums(user))):
             yield from (user, *rest)

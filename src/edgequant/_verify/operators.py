@@ -21,6 +21,7 @@ _CANONICAL_DB = 60.0  # Folding reorders float sums and so is not exact, but is 
 _SLACK_STEPS = 2  # The operators that stand for one each round their result.
 _TABLE_SEGMENT = 128  # TFLite's 16-bit functions interpolate between table entries this many input steps apart.
 _TABLE_STEPS = 64  # And its 16-bit softmax and fixed-point functions are this coarse: a quarter of an 8-bit step.
+_STRAY_WEIGHT = 2 / 2**15  # By which each key's exponential may be off, of the best key's.
 
 
 def check_canonical(module: fx.GraphModule, inputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
@@ -143,6 +144,11 @@ class _Comparison:
                 steps = _TABLE_STEPS + (self._interpolation_error(node) if y is tensor else 0)
             if kernel.kind == "convert":  # The kernel writes only its own fixed scale, which may be coarser.
                 steps = steps * (1 + np.ceil(kernel.inputs[0].q.scale / y.q.scale))
+            if node.kind == "softmax":
+                weights = self.values[tensor].astype(np.float64) - y.q.zero_point
+                steps = steps + np.floor(weights * _STRAY_WEIGHT * y.shape[-1])
+        if kernel and kind_of(node.kind).inner_axes and kernel.kind != node.kind and y.dtype == "int16":
+            steps = _TABLE_STEPS  # It is summed in parts.
         return steps
 
     def _is_probed(self, tensor: Tensor) -> bool:

@@ -15,6 +15,7 @@ from torch import fx
 from edgequant._build.manifest import StatePair, shown_outputs
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
+from edgequant._numerics import QParams
 from edgequant._ops import Weighted, is_float, read
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
@@ -25,6 +26,7 @@ Values = dict[fx.Node, Any]
 # Enough runs for a steady estimate, as far as so many multiplications go. One value costs as much as several.
 _WORK, _WORK_A_VALUE, _MOST_RUNS = 1e10, 48, 128
 _LEAST_OWN = 0.02
+_FEWEST_RUNS = 3
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,24 @@ def estimate(
                 activations[node.name] += share * _from_result(node, gradient, exact, rounded)
             advance(len(chunk))
     return Sensitivity(dict(weights), dict(activations))
+
+
+def rounding_errors(
+    module: fx.GraphModule, roundings: Sequence[tuple[fx.Node, QParams]], runs: Sequence[Sequence[Any]], seed: int
+) -> list[float]:
+    """The noise that each would add alone to the float model's outputs, over their power."""
+    count, generator = max(affordable_runs(module.graph) // 4, _FEWEST_RUNS), torch.Generator().manual_seed(seed)
+    errors = [0.0] * len(roundings)
+    with step("Looking for outliers", len(runs := runs[:count])) as advance, torch.inference_mode(False):
+        for run in runs:
+            exact, gradients = _gradients(module, [torch.as_tensor(x)[None] for x in run], generator, ())
+            for index, (node, q) in enumerate(roundings):
+                if node in gradients:
+                    steps = exact[node].detach() / q.scale
+                    errors[index] += _finite((gradients[node] * (steps.round() - steps)).square().sum()) * q.scale**2
+            del exact, gradients
+            advance(1)
+    return [error / len(runs) for error in errors]
 
 
 def affordable_runs(graph: fx.Graph) -> int:

@@ -144,6 +144,7 @@ _ON_REAL: dict[str, Callable[..., Value]] = {
     "sum": _reduction(torch.sum),
 }
 _ON_STORED: dict[str, Any] = {
+    "quotient": _plain(lambda a, b: torch.div(a, b, rounding_mode="trunc")),
     "maximum": _plain(torch.maximum),
     "minimum": _plain(torch.minimum),
     "logical_and": _plain(torch.logical_and),

@@ -23,6 +23,7 @@ KERNELS = {
     "log": ("LOG", _ALL),
     "hardswish": ("HARD_SWISH", ("int8", "float32")),
     "sqrt": ("SQRT", ("float32",)),
+    **{kind: (kind.upper(), ("float32",)) for kind in ("floor", "ceil", "round")},
     "sin": ("SIN", ("float32",)),
     "cos": ("COS", ("float32",)),
 }
@@ -52,7 +53,7 @@ def function_without_kernel(builder: Builder, node: Node, target: Target) -> Ten
         return None
     if not x.qparams:
         return _in_float(builder, node)
-    return (whole_table if is_gathered else interpolated_table)(builder, node)
+    return (whole_table if is_gathered or "steps" in node.attrs else interpolated_table)(builder, node)
 
 
 def _is_sound(node: Node) -> bool:

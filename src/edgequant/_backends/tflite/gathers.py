@@ -37,11 +37,11 @@ def gather_without_kernel(builder: Builder, node: Node) -> Tensor:
         return gather_by_slices(builder, node)
     if x.dtype != "int16":
         raise Error(f"This target cannot index {x.dtype} values by an input, as {node.origin} does.")
-    parts = [builder.put(node.but(part, indices, output=y.like(qparams=part.q))) for part in _bytes(builder, x)]
+    parts = [builder.put(node.but(part, indices, output=y.like(qparams=part.q))) for part in as_bytes(builder, x)]
     return builder.add("add", [builder.convert(part, y.q) for part in parts], y)
 
 
-def _bytes(builder: Builder, x: Tensor) -> list[Tensor]:
+def as_bytes(builder: Builder, x: Tensor) -> list[Tensor]:
     """Two int8 tensors whose real values add up to those of an int16 one."""
     coarse, fine = QParams(x.q.scale * _BYTE_APART, 0, "int8", -127, 127), QParams.of(x.q.scale, 0, "int8")
     if x.data is not None:

@@ -14,13 +14,17 @@ from .functions import fixed_results, function_without_kernel, wide_prelu
 from .gathers import gather_without_kernel, reflection
 from .integers import without_plain_select, without_unsigned_kernels
 from .micro.kernels import cpu_of, faster_form, kernels_of, within_limits
+from .softmax import sound_softmax
+from .wide_products import WIDE_PRODUCTS
 from .windows import average_by_regions, crop_after_transposing, explicit_padding, extreme_by_pooling
 
 
 def legalize(graph: Graph, target: Target) -> Graph:
     windows = explicit_padding, crop_after_transposing, average_by_regions
-    wide = wide_prelu, _wide_argmax, _wide_comparison
-    rules = *windows, *wide, lone_clamp, nameless_clamp, fixed_results, *_for_missing_kernels(target)
+    wide = wide_prelu, _argmax, _wide_comparison
+    fast = WIDE_PRODUCTS if target.sums_in_32_bits else ()
+    rules = *windows, *wide, *fast, lone_clamp, nameless_clamp, sound_softmax, fixed_results
+    rules += tuple(_for_missing_kernels(target))
     graph, kernels = rewrite(graph, *rules), kernels_of(target)
     if target.npu is None:
         return rewrite(graph, *rules, within_limits(kernels), faster_form(kernels, graph))
@@ -58,12 +62,16 @@ def _on_cpu_only(rule: Rule, target: Target) -> Rule:
 
 
 @matches("argmax")
-def _wide_argmax(builder: Builder, node: Node) -> Tensor | None:
+def _argmax(builder: Builder, node: Node) -> Tensor | None:
     """There is no 16-bit kernel. But the distance below the maximum is zero in just the same places at 8 bits."""
-    x = node.inputs[0]
+    x, y = node.inputs[0], node.output
+    if y.rank == x.rank:  # The kernel drops the axis.
+        (axis,) = node.attrs["axes"]
+        return builder.reshape(builder.put(node.but(output=y.like(x.shape[:axis] + x.shape[axis + 1 :]))), y.shape, y)
     if x.dtype != "int16":
         return None
-    top = builder.add("reduce_max", [x], x.like(node.output.shape), axes=node.attrs["axes"])
+    kept = tuple(1 if axis in node.attrs["axes"] else size for axis, size in enumerate(x.shape))
+    top = builder.add("reduce_max", [x], x.like(kept), axes=node.attrs["axes"])
     below = builder.convert(builder.add("sub", [x, top], x.like()), QParams.of(x.q.scale, 0, "int8"))
     return builder.put(node.but(below))
 

@@ -87,7 +87,8 @@ def _conv(node: Node) -> Operator:
     groups, (height, width) = node.attrs["groups"], node.attrs["dilation"]
     fields = _window(node) | {"dilationHFactor": height, "dilationWFactor": width}
     if groups == 1 or groups != x.shape[-1]:
-        return Operator("CONV_2D", node.inputs, _options("Conv2D", **fields), 6 if groups > 1 else 1)
+        version = 8 if _sums(node) else 6 if groups > 1 else 1
+        return Operator("CONV_2D", node.inputs, _options("Conv2D", **fields, **_sums(node)), version)
     options = _options("DepthwiseConv2D", depthMultiplier=weight.shape[0] // groups, **fields)
     return Operator("DEPTHWISE_CONV_2D", [x, weight.permuted((3, 1, 2, 0)), bias], options, 1 + (height * width > 1))
 
@@ -101,10 +102,13 @@ def _conv_transpose(node: Node) -> Operator:
 
 def _linear(node: Node) -> Operator:
     keeps_axes = node.output.rank > 2
-    version = 5 if keeps_axes else 1
-    return Operator(
-        "FULLY_CONNECTED", node.inputs, _options("FullyConnected", keepNumDims=keeps_axes, **_fused(node)), version
-    )
+    options = _options("FullyConnected", keepNumDims=keeps_axes, **_fused(node), **_sums(node))
+    return Operator("FULLY_CONNECTED", node.inputs, options, 11 if _sums(node) else 5 if keeps_axes else 1)
+
+
+def _sums(node: Node) -> dict[str, int]:
+    x, _, bias = node.inputs
+    return {"quantizedBiasType": schema.TensorType.INT32} if (x.dtype, bias.dtype) == ("int16", "int32") else {}
 
 
 def _arithmetic(node: Node) -> Operator:
@@ -197,6 +201,7 @@ _WRITERS: dict[str, Callable[[Node], Operator]] = {
     **dict.fromkeys(("mean", "sum", "reduce_max", "reduce_min"), _reduction),
     **{kind: _bare(kind.upper()) for kind in ("maximum", "minimum", "prelu", "cast")},
     **{kind: _bare(kind.upper()) for kind in ("logical_and", "logical_or", "logical_not")},
+    "quotient": lambda node: Operator("DIV", node.inputs, _options("Div")),
     "argmax": _argmax,
     "resize": _resize,
     "clamp": lambda node: Operator(str(activation(node)), node.inputs),

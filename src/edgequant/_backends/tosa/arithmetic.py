@@ -29,6 +29,10 @@ def mul(p: Program, node: Node) -> Value:
     return narrow(p, node, p.multiply(widen(p, a), widen(p, b)), a.q.scale * b.q.scale, magnitude(a) * magnitude(b))
 
 
+def quotient(p: Program, node: Node) -> Value:
+    return p.binary("INTDIV", *(p[x] for x in node.inputs))
+
+
 def maximum_or_minimum(p: Program, node: Node) -> Value:
     (a, b), name = node.inputs, node.kind.upper()
     if not a.qparams:

@@ -26,6 +26,7 @@ WRITERS: dict[str, Callable[[Program, Node], Value]] = {
     "add": arithmetic.add_or_sub,
     "sub": arithmetic.add_or_sub,
     "mul": arithmetic.mul,
+    "quotient": arithmetic.quotient,
     "maximum": arithmetic.maximum_or_minimum,
     "minimum": arithmetic.maximum_or_minimum,
     "prelu": arithmetic.prelu,

@@ -3,8 +3,13 @@
 from . import (
     arithmetic,
     forms,
+    losses,
     normalization,
+    ordering,
     products,
+    rounding,
+    sampling,
+    scatters,
     shapes,
     spectra,
     volumes,

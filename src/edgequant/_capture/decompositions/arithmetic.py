@@ -15,6 +15,8 @@ from edgequant._torch import aten
 from .registry import decomposes
 
 Operand = Tensor | float
+_LEAST_BASE = 1e-12
+_FAINTEST = 2.0**-12
 
 
 def _as(value: Operand, dtype: torch.dtype) -> Tensor:
@@ -23,7 +25,7 @@ def _as(value: Operand, dtype: torch.dtype) -> Tensor:
     return value if value.dtype == dtype else value.to(dtype)
 
 
-def _alike(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
+def alike(a: Operand, b: Operand) -> tuple[Tensor, Tensor]:
     dtype = torch.result_type(a, b)
     dtype = torch.float32 if dtype.is_floating_point else dtype
     return _as(a, dtype), _as(b, dtype)
@@ -49,41 +51,66 @@ def _is(value: Operand, number: float, x: Tensor) -> bool:
 def add(x: Tensor, y: Operand, alpha: float) -> Tensor:
     if _is(y, 0, x):
         return x
-    x, y = _alike(x, y if alpha == 1 else y * alpha)
+    x, y = alike(x, y if alpha == 1 else y * alpha)
     return x | y if x.dtype == torch.bool else x + y
 
 
 @decomposes(aten.sub.Tensor, aten.sub.Scalar, when=_unlike)
 def sub(x: Tensor, y: Operand, alpha: float) -> Tensor:
-    return torch.sub(*_alike(x, y if alpha == 1 else y * alpha))
+    return torch.sub(*alike(x, y if alpha == 1 else y * alpha))
 
 
 @decomposes(aten.rsub.Scalar, aten.rsub.Tensor)
 def rsub(x: Tensor, y: Operand, alpha: float) -> Tensor:
-    return torch.sub(*_alike(y, x if alpha == 1 else x * alpha))
+    return torch.sub(*alike(y, x if alpha == 1 else x * alpha))
 
 
 @decomposes(aten.mul.Tensor, aten.mul.Scalar, when=_unlike_or_masks)
 def mul(x: Tensor, y: Operand) -> Tensor:
     if _is(y, 1, x):
         return x
-    x, y = _alike(x, y)
+    x, y = alike(x, y)
     return x & y if x.dtype == torch.bool else x * y
 
 
 @decomposes(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
-def div(x: Tensor, y: Operand, rounding: str | None = None) -> Tensor:
+def div(x: Tensor, y: Operand, *_: None) -> Tensor:
     """A table of reciprocals saturates where a division kernel would abort on a zero."""
-    if rounding:
-        raise Unsupported("it rounds its quotient")
     return _as(x, torch.float32) * (_as(y, torch.float32).reciprocal() if isinstance(y, Tensor) else 1 / y)
 
 
 @decomposes(aten.pow.Tensor_Scalar)
 def power(x: Tensor, exponent: float) -> Tensor:
-    if exponent not in (1, 2):
-        raise Unsupported("it raises integers to a power")
-    return x if exponent == 1 else x * x
+    if torch.result_type(x, exponent) != x.dtype:
+        return x.float() ** exponent
+    if exponent not in range(1, 9):
+        raise Unsupported("it raises integers to a power that is not from 1 to 8")
+    return math.prod([x] * (int(exponent) - 1), start=x)
+
+
+@decomposes(aten.pow.Tensor_Tensor, wide=True)
+def power_of_tensors(x: Tensor, y: Tensor) -> Tensor:
+    """A negative base has only whole exponents, and the cosine gives their sign."""
+    if not torch.result_type(x, y).is_floating_point:
+        raise Unsupported("it raises integers to the power of a tensor")
+    x, y = x.float(), y.float()
+    return (y * x.abs().clamp(min=_LEAST_BASE).log()).exp() * torch.where(x < 0, (y * math.pi).cos(), 1.0)
+
+
+@decomposes(aten.atan2.default, wide=True)
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """In the first octant. Both sides are roughly brought to 1 first, and that division's own error cancels."""
+    small, large = torch.minimum(x.abs(), y.abs()), torch.maximum(x.abs(), y.abs())
+    root = (large + large.amax() * _FAINTEST + 1e-12).rsqrt()
+    angle = (small * root * root / (large * root * root).clamp(min=_FAINTEST)).atan()
+    angle = torch.where(x.abs() < y.abs(), math.pi / 2 - angle, angle)
+    angle = torch.where(x < 0, math.pi - angle, angle)
+    return torch.where(y < 0, -angle, angle)
+
+
+@decomposes(aten.xlogy.Tensor, wide=True)
+def xlogy(x: Tensor, y: Tensor) -> Tensor:
+    return x * torch.where(x == 0, 1.0, y).log()
 
 
 @decomposes(aten.pow.Scalar)
@@ -107,8 +134,8 @@ def neg(x: Tensor) -> Tensor:
 
 @decomposes(aten.clamp.default, aten.clamp.Tensor)
 def clamp(x: Tensor, low: Operand | None, high: Operand | None) -> Tensor:
-    x = x if low is None else torch.maximum(*_alike(x, low))
-    return x if high is None else torch.minimum(*_alike(x, high))
+    x = x if low is None else torch.maximum(*alike(x, low))
+    return x if high is None else torch.minimum(*alike(x, high))
 
 
 decomposes(aten.abs.default)(lambda x: x if x.dtype == torch.uint8 else torch.maximum(x, -x))
@@ -140,7 +167,7 @@ decomposes(aten.sign.default)(lambda x: torch.where(x > 0, 1.0, torch.where(x < 
 
 @decomposes(aten.where.self, aten.where.ScalarOther, aten.where.ScalarSelf, aten.where.Scalar, when=_unlike)
 def where(mask: Tensor, a: Operand, b: Operand) -> Tensor:
-    return torch.where(mask, *_alike(a, b))
+    return torch.where(mask, *alike(a, b))
 
 
 @decomposes(aten.masked_fill.Scalar, aten.masked_fill.Tensor)
@@ -151,7 +178,7 @@ def masked_fill(x: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 
 def _comparison(relation: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Operand], Tensor]:
-    return lambda x, y: relation(*_alike(x.int() if x.dtype == torch.bool else x, y))
+    return lambda x, y: relation(*alike(x.int() if x.dtype == torch.bool else x, y))
 
 
 for _name in RELATIONS:

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, fx
 
-from edgequant._ops import Unsupported
+from edgequant._ops import is_float
 from edgequant._torch import aten
 
 from .registry import decomposes
@@ -35,9 +35,7 @@ def product_with_a_vector(a: Tensor, b: Tensor) -> Tensor:
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
     stride, padding, dilation, transposed, extra, groups = geometry
     if transposed:
-        if weight.ndim > 4:
-            raise Unsupported("it is transposed and has three spatial axes")
-        function = F.conv_transpose1d if weight.ndim == 3 else F.conv_transpose2d
+        function = (F.conv_transpose1d, F.conv_transpose2d, F.conv_transpose3d)[weight.ndim - 3]
         return function(x, weight, bias, stride, padding, extra, groups, dilation)
     return (F.conv1d, F.conv2d, F.conv3d)[weight.ndim - 3](x, weight, bias, stride, padding, dilation, groups)
 
@@ -55,6 +53,15 @@ def _by_halves(join: Callable[[Tensor, Tensor], Tensor], x: Tensor, axes: Any = 
             low, high, *odd = x.split(size // 2, axis)
             x = torch.cat([join(low, high), *odd], axis)
     return x if keep else x.squeeze(axes)
+
+
+def _converts(node: fx.Node) -> bool:
+    return is_float(node) and node.kwargs.get("dtype") is not None
+
+
+decomposes(aten.mean.dim, aten.mean.default, when=_converts, always=True)(lambda x, *rest: x.float().mean(*rest[:-1]))
+decomposes(aten.sum.dim_IntList, aten.sum.default, when=_converts, always=True)(lambda x, *rest: x.float().sum(*rest[:-1]))
+decomposes(aten.prod.default)(lambda x, _: _by_halves(torch.mul, x.flatten()))
 
 
 @decomposes(aten.sum.dim_IntList, aten.sum.default)

@@ -28,10 +28,31 @@ def conv3d(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding:
         depth, *padding = per_axis(padding, 3)
         ends = depth, depth
     x = F.pad(x, (0, 0, 0, 0, *ends)) if any(ends) else x
-    taps = [x[:, :, at : x.shape[2] - reach + at : stride[0]] for at in range(0, reach + 1, dilation[0])]
-    planes = torch.stack([tap.transpose(1, 2).flatten(0, 1) for tap in taps], 2).flatten(1, 2)
+    planes = _planes(x, reach, stride[0], dilation[0])
     result = F.conv2d(planes, weight.flatten(1, 2), bias, stride[1:], padding, dilation[1:], groups)
     return result.unflatten(0, (len(x), -1)).transpose(1, 2)
+
+
+@decomposes(aten.conv_transpose3d.input)
+def conv_transpose3d(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    """Likewise, once planes of zeros stand between those of the input."""
+    if x.ndim == 4:
+        return conv_transpose3d(x[None], weight, bias, *geometry)[0]
+    stride, padding, extra, dilation = (per_axis(each, 3) for each in (*geometry[:3], geometry[4]))
+    reach = (weight.shape[2] - 1) * dilation[0]
+    if stride[0] > 1:
+        spread = F.pad(x.reshape(-1, x.shape[2], 1, x.shape[3:].numel()), (0, 0, 0, stride[0] - 1))
+        x = spread.reshape(*x.shape[:2], -1, *x.shape[3:])
+    x = F.pad(x, (0, 0, 0, 0, reach - padding[0], reach - padding[0] + extra[0] - stride[0] + 1))
+    planar = stride[1:], padding[1:], extra[1:], geometry[3], dilation[1:]
+    stacked = weight.flip(2).transpose(1, 2).flatten(0, 1)
+    result = F.conv_transpose2d(_planes(x, reach, 1, dilation[0]), stacked, bias, *planar)
+    return result.unflatten(0, (len(x), -1)).transpose(1, 2)
+
+
+def _planes(x: Tensor, reach: int, stride: int, dilation: int) -> Tensor:
+    taps = [x[:, :, at : x.shape[2] - reach + at : stride] for at in range(0, reach + 1, dilation)]
+    return torch.stack([tap.transpose(1, 2).flatten(0, 1) for tap in taps], 2).flatten(1, 2)
 
 
 def _in_turn(x: Tensor, of_planes: Pool, along_depth: Pool) -> Tensor:

@@ -1,6 +1,7 @@
 """Pools and resizes that no kernel computes as torch does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -12,6 +13,8 @@ from edgequant._ops.windows import per_axis
 from edgequant._torch import aten
 
 from .registry import decomposes
+
+Windows = Sequence[Sequence[int]]  # Along one axis, the indices that each result reads.
 
 
 def separably(x: Tensor, axes: int, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -33,7 +36,7 @@ def _separable(overload: Any, axes: int) -> None:
     decomposes(overload)(lambda x, *rest: separably(x, axes, lambda impulses: overload(impulses, *rest)))
 
 
-for _name, _axes in (("linear1d", 1), ("bilinear2d", 2), ("bicubic2d", 2)):
+for _name, _axes in (("linear1d", 1), ("bilinear2d", 2), ("bicubic2d", 2), ("trilinear3d", 3)):
     _separable(getattr(aten, f"upsample_{_name}").vec, _axes)
 _separable(aten._upsample_bilinear2d_aa.vec, 2)
 _separable(aten._upsample_bicubic2d_aa.vec, 2)
@@ -44,14 +47,15 @@ _separable(aten.adaptive_avg_pool2d.default, 2)
 def _nearest(overload: Any, axes: int) -> None:
     @decomposes(overload)
     def pick(x: Tensor, *rest: Any) -> Tensor:
-        width = x.shape[-1]
-        places = overload(torch.arange(x.shape[-axes:].numel()).double().reshape(1, 1, *x.shape[-axes:]), *rest).long()
-        if axes == 2:
-            x = x.index_select(-2, places[0, 0, :, 0] // width)
-        return x.index_select(-1, places.reshape(-1, places.shape[-1])[0] % width)
+        sizes = x.shape[-axes:]
+        places = overload(torch.arange(sizes.numel()).double().reshape(1, 1, *sizes), *rest).long()
+        for axis in range(-axes, 0):
+            line = places.movedim(axis, 0).flatten(1)[:, 0]
+            x = x.index_select(axis, line // sizes[axes + axis + 1 :].numel() % sizes[axis])
+        return x
 
 
-for _axes in (1, 2):
+for _axes in (1, 2, 3):
     _nearest(getattr(aten, f"upsample_nearest{_axes}d").vec, _axes)
     _nearest(getattr(aten, f"_upsample_nearest_exact{_axes}d").vec, _axes)
 
@@ -74,53 +78,62 @@ def _pad_to_fit(x: Tensor, result: torch.Size, spans: Any, stride: Any, padding:
     return F.pad(x, widths, value=value)
 
 
-def _maximum_over(x: Tensor, axis: int, taps: list[list[int]]) -> Tensor:
-    """`taps` has, for each position in the window, the index that each result reads."""
-    parts = [x.index_select(axis, torch.tensor(indices)) for indices in taps]
-    for part in parts[1:]:
-        parts[0] = torch.maximum(parts[0], part)
-    return parts[0]
+def pool_windows(lengths: Sequence[int], counts: Sequence[int], *settings: Any) -> list[Windows]:
+    """For each axis, from the kernel, the stride, the padding and the dilation."""
+    settings = tuple(per_axis(setting or settings[0], len(lengths)) for setting in settings)
+    return [
+        [
+            [at for at in range(start, start + kernel * dilation, dilation) if 0 <= at < length]
+            for start in range(-padding, count * stride - padding, stride)
+        ]
+        for length, count, kernel, stride, padding, dilation in zip(lengths, counts, *settings, strict=True)
+    ]
 
 
-def _dilated_max_pool(overload: Any, axes: int) -> None:
-    @decomposes(overload)
-    def pool(x: Tensor, kernel: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> Tensor:
-        result = overload(x, kernel, stride, padding, dilation, ceil).shape
-        kernel, stride, padding, dilation = (per_axis(v, axes) for v in (kernel, stride or kernel, padding, dilation))
-        for axis in range(-axes, 0):
-            starts = [i * stride[axis] - padding[axis] for i in range(result[axis])]
-            spans = [range(start, start + kernel[axis] * dilation[axis], dilation[axis]) for start in starts]
-            x = _maximum_over(x, axis, _taps([[i for i in span if 0 <= i < x.shape[axis]] for span in spans]))
-        return x
+def adaptive_windows(lengths: Sequence[int], counts: Sequence[int]) -> list[Windows]:
+    return [
+        [range(at * length // count, -(-(at + 1) * length // count)) for at in range(count)]
+        for length, count in zip(lengths, counts, strict=True)
+    ]
 
 
-def _taps(windows: list[Any]) -> list[list[int]]:
-    """A window shorter than the longest reads its last index again."""
+def even_taps(windows: Windows) -> list[list[int]]:
+    """For each place in a window, the index that each result reads. A short window reads its last index again."""
     if not all(windows):
         raise Unsupported("one of its windows holds only padding")
     return [[window[min(tap, len(window) - 1)] for window in windows] for tap in range(max(map(len, windows)))]
 
 
-_dilated_max_pool(aten.max_pool1d.default, 1)
-_dilated_max_pool(aten.max_pool2d.default, 2)
+def _maximum_over(x: Tensor, windows: Sequence[Windows]) -> Tensor:
+    for axis, each in enumerate(windows, -len(windows)):
+        x = reduce(torch.maximum, [x.index_select(axis, torch.tensor(indices)) for indices in even_taps(each)])
+    return x
 
 
-def _no_indices(node: Any) -> bool:
+def has_no_indices(node: Any) -> bool:
     return all(user.args[1] == 0 or not user.users for user in node.users)
 
 
-@decomposes(aten.adaptive_max_pool1d.default, aten.adaptive_max_pool2d.default, when=_no_indices)
-def adaptive_max_pool(x: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
-    lengths = x.shape[-len(sizes) :]
-    if all(length % size == 0 for length, size in zip(lengths, sizes, strict=True)):
-        kernel = [length // size for length, size in zip(lengths, sizes, strict=True)]
-        x = (F.max_pool1d if len(sizes) == 1 else F.max_pool2d)(x, kernel)
+def _max_pools(axes: int) -> None:
+    plain = getattr(aten, f"max_pool{axes}d").default
+
+    def dilated(x: Tensor, *settings: Any) -> Tensor:
+        return _maximum_over(x, pool_windows(x.shape[-axes:], plain(x, *settings).shape[-axes:], *settings[:4]))
+
+    @decomposes(getattr(aten, f"adaptive_max_pool{axes}d").default, when=has_no_indices)
+    def adaptive(x: Tensor, sizes: list[int]) -> tuple[Tensor, Tensor]:
+        pairs = list(zip(x.shape[-axes:], per_axis(sizes, axes), strict=True))
+        if all(length % size == 0 for length, size in pairs):
+            x = plain(x, [length // size for length, size in pairs])
+        else:
+            x = _maximum_over(x, adaptive_windows(*zip(*pairs, strict=True)))
         return x, x
-    for axis in range(-len(sizes), 0):
-        n, size = lengths[axis], sizes[axis]
-        x = _maximum_over(x, axis, _taps([range(i * n // size, -(-(i + 1) * n // size)) for i in range(size)]))
-    return x, x
+
+    with_indices = getattr(aten, f"max_pool{axes}d_with_indices").default
+    decomposes(with_indices, when=has_no_indices)(lambda *given: (plain(*given),) * 2)
+    if axes < 3:
+        decomposes(plain)(dilated)
 
 
-decomposes(aten.max_pool2d_with_indices.default, when=_no_indices)(lambda *given: (aten.max_pool2d(*given),) * 2)
-decomposes(aten.max_pool1d_with_indices.default, when=_no_indices)(lambda *given: (aten.max_pool1d(*given),) * 2)
+for _axes in (1, 2, 3):
+    _max_pools(_axes)
