@@ -12,7 +12,9 @@ import pkgutil
 import warnings
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from types import SimpleNamespace
+from unittest import SkipTest
 
 import torch
 from torch import nn
@@ -36,7 +38,8 @@ def cases() -> Iterator[tuple[str, nn.Module, tuple]]:
         for name, test in vars(importlib.import_module(f"{operators.__name__}.{module.name}")).items():
             if name.startswith("test_") and inspect.isfunction(test):
                 torch.manual_seed(0)
-                test(runner, *[torch.float32] * ("dtype" in inspect.signature(test).parameters))
+                with suppress(SkipTest):
+                    test(runner, *[torch.float32] * ("dtype" in inspect.signature(test).parameters))
                 yield from ((f"{name}[{index}]", *each) for index, each in enumerate(found))
                 found.clear()
 

@@ -13,7 +13,7 @@ from edgequant._report import Report
 
 from . import decoding
 from .calls import Arrays, Runner, bind, nest, run
-from .manifest import Manifest
+from .manifest import Manifest, joined
 from .storage import REPORT, write_build
 from .stream import Stream
 
@@ -63,6 +63,8 @@ class Build:
         _require_runtime(self._manifest)
         if self._manifest.decoder:
             raise Error("A decoder keeps its cache inside its file. Use build.generate(ids), or build(ids) for logits.")
+        if self._manifest.joins:
+            raise Error("This build has no state. Call it as the model is called.")
         return Stream(self._manifest, self._contents, self._invoke)
 
     def generate(self, input_ids: Any, *, max_new_tokens: int = 20) -> Any:
@@ -97,7 +99,7 @@ def manifest_of(build: Build) -> Manifest:
 
 
 def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Arrays:
-    """A call's outputs as flat arrays, in the manifest's order. It needs no torch."""
+    """A call's outputs as flat arrays, as the model has them. It needs no torch."""
     manifest = build._manifest
     _require_runtime(manifest)
     if decoder := manifest.decoder:
@@ -110,7 +112,8 @@ def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
         if not manifest.state:
             raise
         raise Error(f"{error} This build has a state, which build.stream() carries for you.") from None
-    return run(manifest, build._invoke, arrays)
+    outputs = run(manifest, build._invoke, arrays)
+    return [joined(tree, outputs) for tree in manifest.joins] or outputs
 
 
 def _require_runtime(manifest: Manifest) -> None:

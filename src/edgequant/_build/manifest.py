@@ -4,7 +4,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -28,7 +28,7 @@ _Sizes = Annotated[tuple[Annotated[int, Field(ge=0, lt=2**31)], ...], Field(max_
 _INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64")
 _DTYPES = (*_INTEGERS, "bool", "float16", "float32", "float64")
 _SEALED = ("target", "runtime", "files", "inputs", "outputs", "results", "pixels")
-_SEALED_IF_SET = ("state", "decoder")
+_SEALED_IF_SET = ("state", "decoder", "joins")
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,20 @@ class StatePair:
 
 
 @dataclass(frozen=True)
+class Join:
+    """Outputs, by their indices, or other joins, side by side along an axis of the model's, counted from the end."""
+
+    axis: Annotated[int, Field(lt=0)]
+    parts: "tuple[int | Join, ...]"
+
+
+def joined(tree: int | Join, outputs: Sequence[np.ndarray]) -> np.ndarray:
+    if isinstance(tree, int):
+        return outputs[tree]
+    return np.concatenate([joined(part, outputs) for part in tree.parts], tree.axis)
+
+
+@dataclass(frozen=True)
 class Decoder:
     """A language model with a cache for `context` tokens. A call takes up to `chunk` of them, and the first's place."""
 
@@ -126,6 +140,7 @@ class Manifest:
     pixels: Pixels | None = None
     state: tuple[StatePair, ...] = ()
     decoder: Decoder | None = None
+    joins: tuple[int | Join, ...] = ()  # If any, one for each of the model's own outputs, which `results` then counts.
 
     @property
     def stream_inputs(self) -> list[PortSpec]:
@@ -133,7 +148,18 @@ class Manifest:
 
     @property
     def stream_outputs(self) -> list[PortSpec]:
+        """Those that a caller gets."""
+        if self.joins:
+            return [self.outputs[tree] if isinstance(tree, int) else self._whole(tree) for tree in self.joins]
         return [self.outputs[index] for index in shown_outputs(len(self.outputs), self.state)]
+
+    def _whole(self, tree: Join) -> PortSpec:
+        first: int | Join = tree
+        while isinstance(first, Join):
+            first = first.parts[0]
+        shape = joined(tree, [np.empty(port.model_shape, bool) for port in self.outputs]).shape
+        port, order = self.outputs[first], tuple(range(len(shape)))
+        return replace(port, name=port.name.removesuffix("_part_0"), model_shape=shape, permutation=order, shape=shape)
 
     def to_dict(self) -> dict[str, Any]:
         """The fields as JSON holds them."""
@@ -213,7 +239,11 @@ def _rules(manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[tuple[b
         yield is_file_name(name), f"{name!r} is not the name of a file inside the build's folder"
         yield name in checksums, f"{name} has no checksum"
     for _, index in leaves(manifest.results):
-        yield type(index) is int and 0 <= index < len(manifest.outputs), f"'results' names {index!r}, but no output"
+        yield type(index) is int and 0 <= index < len(manifest.joins or manifest.outputs), f"'results' names {index!r}, but no output"
+    try:
+        _ = manifest.joins and manifest.stream_outputs
+    except (IndexError, ValueError):
+        yield False, "the parts in 'joins' do not fit together"
     for pair in manifest.state:
         yield pair.input < len(manifest.inputs) and pair.output < len(manifest.outputs), "'state' names no port"
         given, result = manifest.inputs[pair.input], manifest.outputs[pair.output]

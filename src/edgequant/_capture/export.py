@@ -11,7 +11,7 @@ import torch
 from torch import fx, nn
 from torch.export import ExportedProgram
 
-from edgequant._build.manifest import Decoder, StatePair
+from edgequant._build.manifest import Decoder, Join, StatePair
 from edgequant._build.pixels import Pixels
 from edgequant._data.models import evaluating
 from edgequant._errors import Error
@@ -33,6 +33,7 @@ class Captured:
     pixels: Pixels | None = None  # How a picture becomes its input, where that is known.
     state: Mapping[StatePair, torch.Tensor] = field(default_factory=dict)  # With the value that each starts from.
     writes: tuple[fx.Node, ...] = ()  # Those that copy a new value into a buffer, until that is made a state.
+    joins: tuple[int | Join, ...] = ()  # How the outputs make up the model's own, if those were split.
     decoder: Decoder | None = None
     tokenizer: bytes | None = None  # A decoder's, as JSON, if its data came as text.
 

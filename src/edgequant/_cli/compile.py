@@ -42,6 +42,9 @@ def compile(
     layout: Annotated[
         str, typer.Option(metavar="auto|model", help="'model' keeps PyTorch's order of axes in inputs and outputs.")
     ] = "auto",
+    split_outputs: Annotated[
+        bool, typer.Option("--split-outputs", help="Write the parts of a concatenated output as outputs of their own.")
+    ] = False,
     name: Annotated[
         str | None, typer.Option("--name", metavar="WORD", help="Starts the C symbols and file names, for 'model'.")
     ] = None,
@@ -114,6 +117,7 @@ def compile(
             budget=budget,
             recipe=recipe,
             layout=layout,
+            split_outputs=split_outputs,
             name=name,
             seed=seed,
             group_size=group_size,

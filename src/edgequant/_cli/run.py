@@ -103,7 +103,7 @@ def _results(build: "Build", samples: "Samples") -> Iterator[tuple[str, list["np
 
     manifest, sources = manifest_of(build), samples.names()
     batch = manifest.inputs[0].model_shape[0] if samples.batch_size > 1 else 1
-    batched = all(port.model_shape[:1] == (batch,) for port in manifest.outputs)
+    batched = all(port.model_shape[:1] == (batch,) for port in manifest.stream_outputs)
     with step(f"Running in {manifest.runtime}", len(sources)) as advance:
         for index, arrays in enumerate(replace(samples, batch_size=batch)):
             outputs, these = run_arrays(build, arrays, {}), sources[index * batch : (index + 1) * batch]

@@ -9,7 +9,7 @@ from edgequant._numerics import QParams
 from edgequant._torch import aten
 
 from .nodes import dtype_of, is_float
-from .record import Attrs, Op, Range, Unsupported, maker_of
+from .record import Attrs, Op, Range
 
 RELATIONS = ("eq", "ne", "lt", "le", "gt", "ge")
 
@@ -35,9 +35,8 @@ def _from_bytes(_: fx.Node, x: fx.Node, zero: float, *rest: Any) -> Attrs:
 
 
 @Op("cast", casts=True).spelled(aten._to_copy.default)
-def _cast(_: fx.Node, x: fx.Node, *options: Any) -> Attrs:
-    if is_float(x) and not ((maker := maker_of(x)) and maker.op.whole):
-        raise Unsupported("it turns floats into another type")
+def _cast(*_: Any) -> Attrs:
+    """Floats have been made whole before."""
     return {}
 
 

@@ -17,6 +17,8 @@ _MOST_OVERRIDES = 6
 def advice(options: Options, plan: Plan, outputs: Sequence[OutputQuality], layers: Sequence[Layer]) -> Iterator[str]:
     if options.effort == "fast":
         yield "effort='default' recovers accuracy, and ranks the layers by their share of the error."
+    if any(output.drowned for output in outputs) and not options.split_outputs:
+        yield "split_outputs=True (--split-outputs) gives each part of a concatenated output its own scale."
     if options.budget or all(output.sqnr_db >= _GOOD_DB for output in outputs):
         return
     worst = sorted((layer for layer in layers if layer.error >= _WORTH_NAMING), key=lambda layer: -layer.error)[:3]

@@ -41,7 +41,8 @@ def accuracy_warnings(outputs: Sequence[OutputQuality]) -> Iterator[str]:
             yield (
                 f"The output {output.name!r} joins parts of very different range. The slice {part.where} is "
                 f"{part.times_smaller:,.0f} times smaller than the rest and keeps {part.sqnr_db:.1f} dB, though the "
-                f"whole has {output.sqnr_db:.1f} dB. Return the parts as separate outputs, {SIXTEEN_BITS}."
+                f"whole has {output.sqnr_db:.1f} dB. Give each part an output of its own with split_outputs=True, "
+                f"{SIXTEEN_BITS}."
             )
     at_risk = [(rare, each) for each in outputs if (rare := each.with_rare_db) and rare < each.sqnr_db - _RARE_LOSS_DB]
     for rare, output in at_risk[:1]:

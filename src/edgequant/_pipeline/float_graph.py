@@ -25,6 +25,7 @@ from edgequant._quantize.selection import modules_of
 from edgequant._torch import pytree
 from edgequant._transform import canonicalize
 from edgequant._transform.inputs import take_bytes
+from edgequant._transform.joined_outputs import with_split_outputs
 from edgequant._verify.operators import check_canonical
 
 from .options import Options
@@ -64,6 +65,10 @@ def float_graph(
             require_supported(graph)
         check_canonical(captured.module, tensors, results)
         mark_carried(captured)
+        if options.split_outputs:
+            if captured.state or options.any_shape:
+                raise Error("split_outputs is for a model with fixed shapes and no state. Return the parts from forward.")
+            captured = with_split_outputs(captured)
     return replace(captured, pixels=options.pixels)
 
 

@@ -30,6 +30,7 @@ from edgequant._quantize.planner import make_plan
 from edgequant._quantize.widening import widening_notes
 from edgequant._recover import Fit, nearest, recover
 from edgequant._report import Goal, Placement
+from edgequant._transform.joined_outputs import widen_joined_outputs
 from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, affordable_runs, estimate
 from edgequant._verify.streams import graph_player, noise_share, played
@@ -121,6 +122,8 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     if options.budget:
         require_room(options.budget, plan)
     observed = observe(options, captured, plan, samples)
+    if widen_joined_outputs(captured.module.graph, observed.ranges.observed):
+        plan = _plan(options, captured)
     if widen_outliers(captured.module, plan, observed, options.seed):
         plan = _plan(options, captured)
     return Problem(options, captured, plan, observed, notes)

@@ -45,6 +45,7 @@ class Options:
     pixels: Pixels | None
     state: Mapping[str | int, str | int]
     context: int | None
+    split_outputs: bool
 
     @classmethod
     def checked(
@@ -67,6 +68,7 @@ class Options:
         pixels: Pixels | None = None,
         state: Mapping[str | int, str | int] | None = None,
         context: int | None = None,
+        split_outputs: bool = False,
         **vela: Any,
     ) -> "Options":
         chosen, replayed = load_target(target), None
@@ -94,6 +96,8 @@ class Options:
             raise Error(f"pixels must be an edgequant.Pixels, such as Pixels(mean, std, raw=True), not {pixels!r:.80}.")
         if not isinstance(state, Mapping | None):
             raise Error(f"state maps each input to the output that feeds it, as in {{'h': 1}}, not {state!r:.80}.")
+        if not isinstance(split_outputs, bool):
+            raise Error(f"split_outputs must be True or False, not {split_outputs!r:.80}.")
         whole_number("seed", seed, 0)
         if context is not None:
             _check_context(context, selection, dynamic_shapes=dynamic_shapes, pixels=pixels, state=state or None)
@@ -116,6 +120,7 @@ class Options:
             pixels,
             dict(state or {}),
             context,
+            split_outputs,
         )
 
     @property

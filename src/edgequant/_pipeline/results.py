@@ -101,7 +101,7 @@ def build_of(candidate: Candidate, precision: str, measured: Measured, **diagnos
         draft.files["tokenizer"] = "tokenizer.json", job.captured.tokenizer
     names = {role: name for role, (name, _) in draft.files.items()}
     interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels, tuple(job.captured.state)
-    manifest = Manifest(job.target.name, job.target.runtime, names, *interface, job.captured.decoder)
+    manifest = Manifest(job.target.name, job.target.runtime, names, *interface, job.captured.decoder, job.captured.joins)
     return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
 
 

@@ -136,7 +136,7 @@ def _back(span: Span, call: Call, axis: int) -> list[tuple[fx.Node, int]]:
             span.terms.append(Holder(call, constant, axis))
         return [(operand, axis) for operand in call.inputs if not is_constant(operand)]
     carriers = _carriers(call)
-    axes = [[a for a in range(-len(shape_of(x)), 0) if _axis_after(call, x, a) == axis] for x in carriers]
+    axes = [[a for a in range(-len(shape_of(x)), 0) if axis_after(call, x, a) == axis] for x in carriers]
     if not carriers or not all(axes):
         raise _Blocked
     return [(operand, found[0]) for operand, found in zip(carriers, axes, strict=True)]
@@ -146,7 +146,7 @@ def _onward(span: Span, call: Call | None, operand: fx.Node, axis: int) -> list[
     if call and (holder := _holder(call, axis)):
         span.sinks.append(holder)
         return []
-    if call is None or operand not in _carriers(call) or (after := _axis_after(call, operand, axis)) is None:
+    if call is None or operand not in _carriers(call) or (after := axis_after(call, operand, axis)) is None:
         raise _Blocked
     return [(call.node, after)]
 
@@ -185,7 +185,7 @@ def _is_gate(node: fx.Node) -> bool:
     return not (call and (call.weight or call.op.commutes or call.op.multiplies or _combines(call)))
 
 
-def _axis_after(call: Call, operand: fx.Node, axis: int) -> int | None:
+def axis_after(call: Call, operand: fx.Node, axis: int) -> int | None:
     """Where an axis of the operand is in the result, if it is there unchanged."""
     before, after = example_shape(operand), example_shape(call.node)
     rank, place, touched = len(before), len(before) + axis, call.op.along(call)

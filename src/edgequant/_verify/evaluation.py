@@ -138,7 +138,7 @@ def _samples(manifest: Manifest, module: nn.Module, data: Any, program: Exported
     except TypeError:
         example = {}
     samples = LabelledSamples(module, data, None if program else example or None, program, any_shape=any_shape)
-    ports, tensors = (*manifest.inputs, *manifest.outputs), samples.binding.tensors + tensors_of(samples.binding.result)
+    ports, tensors = (*manifest.inputs, *manifest.stream_outputs), samples.binding.tensors + tensors_of(samples.binding.result)
     built, given = [list(port.model_shape) for port in ports], [list(tensor.shape) for tensor in tensors]
     if len(built) != len(given) or (built != given and not any_shape):
         raise Error(
@@ -150,7 +150,7 @@ def _samples(manifest: Manifest, module: nn.Module, data: Any, program: Exported
 
 def _scored_output(build: Build, *, has_labels: bool) -> int | None:
     """The first that has a row of class scores for each sample, or with labels one that has a class."""
-    manifest, qualities = manifest_of(build), build.report.outputs
+    manifest, qualities = manifest_of(build), () if manifest_of(build).joins else build.report.outputs
     for index, port in enumerate(manifest.stream_outputs):
         shape, is_plain = port.model_shape, files.Input.of(port).dtype != "float32"
         holds_scores = len(shape) > 1 and shape[1] > 1 and set(shape[2:]) <= {1} and not is_plain
