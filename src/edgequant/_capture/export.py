@@ -34,6 +34,7 @@ class Captured:
     state: Mapping[StatePair, torch.Tensor] = field(default_factory=dict)  # With the value that each starts from.
     writes: tuple[fx.Node, ...] = ()  # Those that copy a new value into a buffer, until that is made a state.
     joins: tuple[int | Join, ...] = ()  # How the outputs make up the model's own, if those were split.
+    notes: tuple[str, ...] = ()  # For the report.
     decoder: Decoder | None = None
     tokenizer: bytes | None = None  # A decoder's, as JSON, if its data came as text.
 

@@ -29,6 +29,7 @@ from edgequant._transform.joined_outputs import with_split_outputs
 from edgequant._verify.operators import check_canonical
 
 from .options import Options
+from .slimming import slim
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -63,6 +64,7 @@ def float_graph(
         selection.require_matches(graph, modules)
         if not runs_float(target):
             require_supported(graph)
+        captured = replace(captured, notes=tuple(slim(captured.module, tensors, options)))
         check_canonical(captured.module, tensors, results)
         mark_carried(captured)
         if options.split_outputs:

@@ -113,7 +113,7 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     """All that needs the user's model or data."""
     options.require_packages()
     captured, samples = _capture(options, model, calibration, example)
-    notes = (*samples.binding.notes, *undeclared_state_notes(captured))
+    notes = (*samples.binding.notes, *captured.notes, *undeclared_state_notes(captured))
     if isinstance(model, nn.Module) and any(part.training for part in model.modules()):
         notes += ("The model is in training mode. It was compiled as in eval mode, and left as it was.",)
     if options.recipe:

@@ -39,19 +39,19 @@ def widening_notes(plan: Plan, selection: Selection) -> Iterator[str]:
             if override := selection.override_of(step.node):
                 by_override.setdefault(f"{selection.choose(step.node)[0]} for {override}", []).append(step.module)
     for reason, modules in by_reason.items():
-        yield f"Widened to 16-bit activations, as {reason}: {_listed(modules)}."
+        yield f"Widened to 16-bit activations, as {reason}: {listed(modules)}."
     for asked, modules in by_override.items():
         yield (
-            f"The override {asked} leaves 16-bit activations inside {_listed(modules)}, where 8 bits are too few. "
+            f"The override {asked} leaves 16-bit activations inside {listed(modules)}, where 8 bits are too few. "
             "An override is kept to the letter if it repeats the build's precision, or is for the very name or class "
             "of a module without weights, such as a norm."
         )
 
 
-def _listed(modules: Iterable[str]) -> str:
+def listed(modules: Iterable[str]) -> str:
     """Names that differ only in their numbers stand as one, with their count."""
     alike: dict[str, list[str]] = {}
     for module in dict.fromkeys(modules):
         alike.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "*", module), []).append(module or "forward")
-    names = [name for glob, same in alike.items() for name in (same if len(same) < 3 else [f"{len(same)} of {glob}"])]
+    names = [name for glob, same in alike.items() for name in (same if len(same) < 3 or glob == "*" else [f"{len(same)} of {glob}"])]
     return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)

@@ -132,6 +132,7 @@ class Target:
     # On the integer graph:
     lacks: tuple[str, ...] = ()  # Kernels that the runtime does not have, as "gelu" or "gelu:int16".
     rewrites: tuple[str, ...] = ()  # The forms that run fastest.
+    channel_multiple: int = 4  # Channels are removed so that a width which is a multiple of this stays one.
     sums_in_32_bits: bool = False  # Its 16-bit layers are far faster with an int32 bias, as LiteRT's are.
     tosa: str | None = None
     vela: Vela | None = None
