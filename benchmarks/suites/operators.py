@@ -33,7 +33,7 @@ def cases() -> Iterator[tuple[str, nn.Module, tuple]]:
     from executorch.backends.test.suite import operators
 
     found = []
-    runner = SimpleNamespace(lower_and_run_model=lambda model, inputs, **_: found.append((model, inputs)), _flow=None)
+    runner = SimpleNamespace(lower_and_run_model=lambda model, inputs, **_: found.append((model, inputs)), _flow=SimpleNamespace(quantize=False))
     for module in pkgutil.iter_modules(operators.__path__):
         for name, test in vars(importlib.import_module(f"{operators.__name__}.{module.name}")).items():
             if name.startswith("test_") and inspect.isfunction(test):

@@ -15,6 +15,7 @@ from .attention import soften_masks, widen_attention
 from .folds import fold_affine, fold_norm
 from .inputs import fold_normalization
 from .powers import take_roots
+from .steps import widen_steps
 
 PrecisionOf = Callable[[fx.Node], Precision | None]
 
@@ -58,6 +59,7 @@ def canonicalize(
         widen_attention(module.graph)
         if override_of:
             fold_normalization(module.graph, precision_of, override_of)
+            widen_steps(module.graph)
         fold_affine(module.graph, precision_of, training)
         tidy(module)
 

@@ -4,6 +4,7 @@ A small error d in a tensor moves the outputs by J d. For a random direction v, 
 E[(g . d)^2] = |J d|^2, and one backward pass gives g for every tensor at once.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from edgequant._build.manifest import StatePair, shown_outputs
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
 from edgequant._numerics import QParams
-from edgequant._ops import Weighted, is_float, read
+from edgequant._ops import Weighted, is_float, read, size_of
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
 
@@ -53,8 +54,10 @@ def estimate(
 
     With `state`, the runs come in windows of so many `steps` in a row, and an error counts until its window ends.
     """
-    count = min(affordable_runs(module.graph), 4 * len(runs))
-    size = chunk_size(module.graph) if len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
+    traced = sum(map(size_of, module.graph.find_nodes(op="placeholder")))
+    larger = max(max(sum(math.prod(x.shape) for x in run) for run in runs) / max(traced, 1), 1)  # With dynamic shapes.
+    count = min(math.ceil(affordable_runs(module.graph) / larger), 4 * len(runs))
+    size = chunk_size(module.graph) if larger == len({tuple(x.shape for x in run) for run in runs}) == 1 else 1
     count, size = (len(runs), steps) if state else (count, size)
     generator = torch.Generator().manual_seed(seed)
     weights: dict[str, float] = defaultdict(float)

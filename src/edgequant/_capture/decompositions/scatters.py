@@ -110,7 +110,7 @@ def embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, _: bool, mode: in
     _, factors, has_last, padding = (*rest, None)[:4]
     if len(offsets) * len(ids) * (table.shape[1] if mode == _MAX else 1) > _MOST_PAIRS:
         raise Unsupported(f"it would compare {len(offsets):,} bags with {len(ids):,} ids, which is too many")
-    edges = offsets if has_last else torch.cat([offsets, torch.full((1,), len(ids), dtype=offsets.dtype)])
+    edges = torch.cat([offsets[: -1 if has_last else None], torch.full((1,), len(ids), dtype=offsets.dtype)])
     inside = (torch.arange(len(ids)) >= edges[:-1, None]) & (torch.arange(len(ids)) < edges[1:, None])
     inside = inside if padding is None else inside & (ids != padding % len(table))
     rows = F.embedding(ids, table)
