@@ -49,13 +49,17 @@ def run(case: Case) -> Iterator[Row]:
         if "no cache" in tool:
             return files[tool]([windows[0] if start else ids])[0][0]
         chunks = ([ids[:, at : at + size].copy(), np.array([start + at])] for at in range(0, ids.shape[1], size))
-        return np.concatenate([logits.reshape(-1, logits.shape[-1]) for chunk in chunks for logits in files[tool](chunk)])
+        return np.concatenate(
+            [logits.reshape(-1, logits.shape[-1]) for chunk in chunks for logits in files[tool](chunk)]
+        )
 
     prompt = _seconds(files, lambda tool: read(tool, windows[0], CHUNK - (tool == "ExecuTorch")))
     token = _seconds(files, lambda tool: read(tool, windows[0][:, :1], 1, WINDOW))
     for tool, built in builds.items():
         size = 1 if tool == "ExecuTorch" else CHUNK  # Its file gives only the last token's logits.
-        losses = [F.cross_entropy(torch.tensor(read(tool, ids, size)[:-1]), torch.tensor(ids[0, 1:])) for ids in windows]
+        losses = [
+            F.cross_entropy(torch.tensor(read(tool, ids, size)[:-1]), torch.tensor(ids[0, 1:])) for ids in windows
+        ]
         columns = {"Tool": tool, "Perplexity": f"{math.exp(sum(losses) / len(losses)):.2f}"}
         columns |= {"Tokens a second": 1 / token[tool], "Prompt tokens a second": round(WINDOW / prompt[tool])}
         yield "SmolLM2", columns | {"File MiB": (built.folder / "model.pte").stat().st_size / 2**20} | built.cost

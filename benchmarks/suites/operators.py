@@ -33,7 +33,10 @@ def cases() -> Iterator[tuple[str, nn.Module, tuple]]:
     from executorch.backends.test.suite import operators
 
     found = []
-    runner = SimpleNamespace(lower_and_run_model=lambda model, inputs, **_: found.append((model, inputs)), _flow=SimpleNamespace(quantize=False))
+    runner = SimpleNamespace(
+        lower_and_run_model=lambda model, inputs, **_: found.append((model, inputs)),
+        _flow=SimpleNamespace(quantize=False),
+    )
     for module in pkgutil.iter_modules(operators.__path__):
         for name, test in vars(importlib.import_module(f"{operators.__name__}.{module.name}")).items():
             if name.startswith("test_") and inspect.isfunction(test):
@@ -84,7 +87,10 @@ def judge(model: nn.Module, inputs: tuple, target: str) -> tuple[str, str] | Non
     for wanted, found in zip(zip(*exact, strict=True), zip(*got, strict=True), strict=True):
         a, b = torch.stack(wanted).double(), torch.stack(found).double()
         if wanted[0].is_floating_point():
-            is_right, figure = (a - b).norm() <= a.norm() / 10 ** (LEAST_DB / 20), f"{20 * (a.norm() / (a - b).norm()).log10():.1f} dB"
+            is_right, figure = (
+                (a - b).norm() <= a.norm() / 10 ** (LEAST_DB / 20),
+                f"{20 * (a.norm() / (a - b).norm()).log10():.1f} dB",
+            )
         else:
             is_right, figure = (share := (a == b).double().mean()) >= LEAST_EQUAL, f"{share:.0%} equal"
         if not is_right:

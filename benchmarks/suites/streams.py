@@ -69,7 +69,9 @@ def _sounds(data: Path, seed: int, count: int) -> list[torch.Tensor]:
 
 
 def _speak(words: str, voice: str) -> np.ndarray:
-    spoken = subprocess.run(["espeak-ng", "--stdout", "-v", voice], input=words.encode(), capture_output=True, check=True)
+    spoken = subprocess.run(
+        ["espeak-ng", "--stdout", "-v", voice], input=words.encode(), capture_output=True, check=True
+    )
     samples, rate = soundfile.read(io.BytesIO(spoken.stdout))
     return np.interp(np.arange(0, len(samples), rate / RATE), np.arange(len(samples)), samples)
 
@@ -89,10 +91,15 @@ def _causal() -> Iterator[Row]:
     torch.manual_seed(0)
     model = nn.Sequential(_Causal(4, 1), nn.ReLU(), _Causal(16, 2), nn.ReLU(), _Causal(16, 4)).eval()
     calibration, signal = torch.randn(12, 100, 1, 4, 1), torch.randn(1, 4, FRAMES)
-    builds = {target: eq.compile(model, list(calibration), target) for target in ("litert", "tflite-micro", "cortex-m55")}
+    builds = {
+        target: eq.compile(model, list(calibration), target) for target in ("litert", "tflite-micro", "cortex-m55")
+    }
     with torch.no_grad():
         exact = model(signal)[0].T
     for target, build in builds.items():
         got = _played(build.stream(), signal.unsqueeze(3).movedim(2, 0))[..., 0]
         ends = {"First 1,000 frames": slice(STRETCH), "1,000 after the first 10,000": slice(-STRETCH, None)}
-        yield "Causal convolutions, SQNR dB", {"Target": target} | {k: _sqnr(exact[at], got[at]) for k, at in ends.items()}
+        yield (
+            "Causal convolutions, SQNR dB",
+            {"Target": target} | {k: _sqnr(exact[at], got[at]) for k, at in ends.items()},
+        )

@@ -40,6 +40,7 @@ from ._compat.quantizers import (
 )
 from ._errors import Error as Error
 from ._pipeline.budget import Budget as Budget
+from ._pipeline.training import Training as Training
 from ._quantize.pt2e.configs import (
     QuantizationConfig as QuantizationConfig,
     get_symmetric_a16w8_quantization_config as get_symmetric_a16w8_quantization_config,

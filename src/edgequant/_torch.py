@@ -15,7 +15,6 @@ __all__ = ["FakeTensorMode", "OpOverload", "OpOverloadPacket", "pytree"]
 
 aten: Any = torch.ops.aten
 quantized: Any = torch.ops.quantized_decomposed
-learnable_fake_quantize = torch._fake_quantize_learnable_per_tensor_affine
 running_data_parallel = nn.parallel.DistributedDataParallel._get_active_ddp_module
 
 

@@ -147,4 +147,6 @@ class Shifted(hf.LlamaForCausalLM):
 )
 def test_what_cannot_have_a_cache_is_refused(llama, make, options, message):
     with pytest.raises(eq.Error, match=message):
-        eq.compile(make() if make else llama[0], **{"calibration": texts(4, 8), "target": "xnnpack", "context": 16} | options)
+        eq.compile(
+            make() if make else llama[0], **{"calibration": texts(4, 8), "target": "xnnpack", "context": 16} | options
+        )

@@ -15,6 +15,7 @@ from edgequant._pipeline import flow
 from edgequant._pipeline.budget import Budget
 from edgequant._pipeline.options import Options
 from edgequant._pipeline.results import compiled_build, lowered_build
+from edgequant._pipeline.training import Training
 from edgequant._search.search import search
 from edgequant._search.trials import float_score
 
@@ -41,6 +42,7 @@ def compile(
     state: Mapping[Any, Any] | None = None,
     context: int | None = None,
     split_outputs: bool = False,
+    training: Training | None = None,
     system_config: str | None = None,
     memory_mode: str | None = None,
     vela_config: str | os.PathLike[str] | None = None,
@@ -67,6 +69,7 @@ def compile(
         pixels=pixels,
         state=state,
         context=context,
+        training=training,
         split_outputs=split_outputs,
         system_config=system_config,
         memory_mode=memory_mode,

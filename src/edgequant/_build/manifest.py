@@ -239,7 +239,10 @@ def _rules(manifest: Manifest, checksums: Mapping[str, str]) -> Iterator[tuple[b
         yield is_file_name(name), f"{name!r} is not the name of a file inside the build's folder"
         yield name in checksums, f"{name} has no checksum"
     for _, index in leaves(manifest.results):
-        yield type(index) is int and 0 <= index < len(manifest.joins or manifest.outputs), f"'results' names {index!r}, but no output"
+        yield (
+            type(index) is int and 0 <= index < len(manifest.joins or manifest.outputs),
+            f"'results' names {index!r}, but no output",
+        )
     try:
         _ = manifest.joins and manifest.stream_outputs
     except (IndexError, ValueError):

@@ -57,7 +57,9 @@ def _with_attention(model: Any, attention: Callable[..., Any]) -> nn.Module:
         AttentionInterface.register(_ATTENTION, attention)
         places = start_pos + torch.arange(input_ids.shape[1], device=input_ids.device)
         with hugging_face_attention(self.config, _ATTENTION):
-            result = own.forward(self, input_ids=input_ids, position_ids=places[None], use_cache=False, return_dict=True)
+            result = own.forward(
+                self, input_ids=input_ids, position_ids=places[None], use_cache=False, return_dict=True
+            )
         return {"logits": result.logits}
 
     twin = copy.copy(model)

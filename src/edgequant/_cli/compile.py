@@ -19,11 +19,14 @@ def compile(
     model: options.Model,
     calibration: Annotated[
         Path,
-        typer.Option("--calibration", "-c", metavar="DATA", help="Arrays, images, CSV, WAV or text: a file or a folder."),
+        typer.Option(
+            "--calibration", "-c", metavar="DATA", help="Arrays, images, CSV, WAV or text: a file or a folder."
+        ),
     ],
     out: options.Out,
     target: Annotated[
-        str | None, typer.Option("--target", "-t", help=f"{options.TARGETS} litert unless given; for a decoder, xnnpack.")
+        str | None,
+        typer.Option("--target", "-t", help=f"{options.TARGETS} litert unless given; for a decoder, xnnpack."),
     ] = None,
     weights: options.Weights = None,
     input_shape: options.InputShapes = None,
@@ -97,7 +100,9 @@ def compile(
         else:
             reading = input_shape, state, keys, limit, mean, std, white, resize, raw_pixels
             if any(reading):
-                raise Error("A decoder reads one text file, so leave out the options on shapes, state and reading data.")
+                raise Error(
+                    "A decoder reads one text file, so leave out the options on shapes, state and reading data."
+                )
             read_text(calibration)
         check_destination(out, file_names(chosen, name or "model"))
 

@@ -143,7 +143,9 @@ def _from_hugging_face(name: str, weights: Path | None) -> LoadedModel:
         )
     except Exception as error:
         cause = str(error).strip().splitlines()[0]
-        raise Error(f"Could not load hf:{name} as a decoder: {cause}\nFor another kind, give file.py:factory.") from error
+        raise Error(
+            f"Could not load hf:{name} as a decoder: {cause}\nFor another kind, give file.py:factory."
+        ) from error
     if weights:
         load_weights(model, weights_for(model, read_checkpoint(weights), weights), weights)
     elif found["missing_keys"]:

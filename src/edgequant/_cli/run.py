@@ -29,7 +29,8 @@ def run(
         Path | None, typer.Option("--out", "-o", metavar="FILE.npz", help="Save the outputs in this new file instead.")
     ] = None,
     new_tokens: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help=f"The most that a decoder writes: {_NEW_TOKENS} unless given.")
+        int | None,
+        typer.Option(min=1, metavar="N", help=f"The most that a decoder writes: {_NEW_TOKENS} unless given."),
     ] = None,
     keys: options.Keys = None,
     limit: options.Limit = None,

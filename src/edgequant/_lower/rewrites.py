@@ -88,7 +88,14 @@ def concat_at_most(most: int) -> Rule:
 REWRITES: dict[str, Rule] = {
     **{
         rule.__name__: rule
-        for rule in (mean_as_pool, resize_batch_as_channels, pool_as_conv, fold_pixels, split_few_groups, split_strided_groups)
+        for rule in (
+            mean_as_pool,
+            resize_batch_as_channels,
+            pool_as_conv,
+            fold_pixels,
+            split_few_groups,
+            split_strided_groups,
+        )
     },
     "concat_in_tens": concat_at_most(10),  # TFLite Micro joins no more at once.
 }

@@ -106,7 +106,11 @@ Op("pow").spelled(aten.pow.Tensor_Scalar, when=lambda node: is_float(node) and n
 
 def _step(node: Any, x: fx.Node) -> Attrs:
     """In float32, as the simulation has it: on a step's very edge, float64 may fall on the other side."""
-    return {"function": lambda values: node.target(torch.from_numpy(values).float()).numpy(), "settings": (), "steps": True}
+    return {
+        "function": lambda values: node.target(torch.from_numpy(values).float()).numpy(),
+        "settings": (),
+        "steps": True,
+    }
 
 
 for _name in ("floor", "ceil", "round", "trunc"):

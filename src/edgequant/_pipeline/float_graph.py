@@ -69,7 +69,9 @@ def float_graph(
         mark_carried(captured)
         if options.split_outputs:
             if captured.state or options.any_shape:
-                raise Error("split_outputs is for a model with fixed shapes and no state. Return the parts from forward.")
+                raise Error(
+                    "split_outputs is for a model with fixed shapes and no state. Return the parts from forward."
+                )
             captured = with_split_outputs(captured)
     return replace(captured, pixels=options.pixels)
 

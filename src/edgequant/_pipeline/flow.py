@@ -5,7 +5,7 @@ Options -> capture -> Plan -> calibrate -> recover -> Q/DQ graph -> back ends: e
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -28,15 +28,16 @@ from edgequant._quantize.parameters import round_to_nearest
 from edgequant._quantize.plan import Plan
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.widening import widening_notes
-from edgequant._recover import Fit, nearest, recover
+from edgequant._recover import Fit
+from edgequant._recover.training import Course
 from edgequant._report import Goal, Placement
 from edgequant._transform.joined_outputs import widen_joined_outputs
 from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, affordable_runs, estimate
-from edgequant._verify.streams import graph_player, noise_share, played
 
 from .budget import require_room
 from .candidate import Candidate, Measured
+from .fitting import fit
 from .float_graph import float_graph
 from .observations import Observed, observe
 from .options import Options
@@ -44,10 +45,10 @@ from .outliers import widen_outliers
 from .quantized_graph import precisions_in, quantized_graph
 from .roles import FITTED, HELD_OUT, VALIDATION
 from .streams import windows
+from .training import on_own_data
+from .training_data import reading
 
 Model = nn.Module | ExportedProgram
-_TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
-_STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradients.
 _RANKED_TOKENS = 48  # Of a text. Ranking holds every tensor several times over.
 _ANY_RANGE = (-4.0, 4.0)  # Placement goes by shapes, types and weights, and not by the activations' ranges.
 
@@ -61,6 +62,7 @@ class Problem:
     plan: Plan
     observed: Observed
     notes: tuple[str, ...]
+    course: Course | None  # That of the options' training.
 
     def but(self, **changes: Any) -> "Problem":
         options = replace(self.options, **changes)
@@ -121,17 +123,21 @@ def pose(options: Options, model: Model, calibration: Any, example: Any) -> Prob
     plan = _plan(options, captured)
     if options.budget:
         require_room(options.budget, plan)
+    options.thinning.cuts(captured.module.graph)  # A recipe's faults show before the work.
+    read = options.training and reading(options, model, captured, samples)
     observed = observe(options, captured, plan, samples)
+    course = on_own_data(options.training, read, captured, observed.held_out) if options.training and read else None
     if widen_joined_outputs(captured.module.graph, observed.ranges.observed):
         plan = _plan(options, captured)
     if widen_outliers(captured.module, plan, observed, options.seed):
         plan = _plan(options, captured)
-    return Problem(options, captured, plan, observed, notes)
+    return Problem(options, captured, plan, observed, notes, course)
 
 
 def solve(problem: Problem, formats: Sequence[str] | None = None) -> Solution:
     """Verified files, in all of the target's formats or in the first few."""
-    options, fitted = problem.options, _fit(problem)
+    options = problem.options
+    fitted = fit(options, problem.captured, problem.plan, problem.observed, problem.course)
     simulation = insert_qdq(fitted.module, fitted.plan, fitted.parameters)
     runs = [*problem.observed.seen, *problem.observed.held_out]
     candidate = Candidate(_job(options, problem.captured, simulation, fitted.plan, runs))
@@ -184,24 +190,6 @@ def _capture_decoder(
 
 def _plan(options: Options, captured: Captured) -> Plan:
     return make_plan(captured.module.graph, options.target, options.selection)
-
-
-def _fit(problem: Problem) -> Fit:
-    options, observed = problem.options, problem.observed
-    plain = nearest(problem.captured.module, problem.plan, observed.ranges)
-    if options.effort == "fast":
-        return plain
-    if observed.evidence is None:
-        return replace(plain, notes=(_TOO_FEW,))
-    learn, judge = options.effort == "best", partial(_closed_loop_noise, problem) if observed.streams else None
-    return recover(plain, observed.ranges, observed.evidence, options.device, options.seed, learn=learn, judge=judge)
-
-
-def _closed_loop_noise(problem: Problem, fit: Fit) -> float:
-    assert problem.observed.streams
-    player = graph_player(insert_qdq(fit.module, fit.plan, fit.parameters), problem.captured.state)
-    steps = _STEPS_A_RUN * affordable_runs(fit.module.graph)
-    return noise_share(played(player, problem.observed.streams.stretches(VALIDATION, FITTED), steps))
 
 
 def _job(

@@ -15,11 +15,13 @@ from edgequant._errors import Error, suggest
 from edgequant._lower import check_rewrites
 from edgequant._lower.placement import check_limits
 from edgequant._quantize.selection import Selection
+from edgequant._recover import Thinning
 from edgequant._targets import Target, load_target
 
 from .arguments import one_of, selection_for, usable_device, whole_number
 from .budget import Budget, require_measurable
 from .recipe import Recipe, read_recipe
+from .training import Training
 
 Location = str | os.PathLike[str]
 # A build's header must not hide one that firmware includes.
@@ -46,6 +48,8 @@ class Options:
     state: Mapping[str | int, str | int]
     context: int | None
     split_outputs: bool
+    training: Training | None
+    thinning: Thinning
 
     @classmethod
     def checked(
@@ -69,6 +73,7 @@ class Options:
         state: Mapping[str | int, str | int] | None = None,
         context: int | None = None,
         split_outputs: bool = False,
+        training: Training | None = None,
         **vela: Any,
     ) -> "Options":
         chosen, replayed = load_target(target), None
@@ -98,6 +103,10 @@ class Options:
             raise Error(f"state maps each input to the output that feeds it, as in {{'h': 1}}, not {state!r:.80}.")
         if not isinstance(split_outputs, bool):
             raise Error(f"split_outputs must be True or False, not {split_outputs!r:.80}.")
+        if not isinstance(training, Training | None):
+            raise Error(
+                f"training must be an edgequant.Training, such as Training(data, steps=500), not {training!r:.80}."
+            )
         whole_number("seed", seed, 0)
         if context is not None:
             _check_context(context, selection, dynamic_shapes=dynamic_shapes, pixels=pixels, state=state or None)
@@ -121,6 +130,8 @@ class Options:
             dict(state or {}),
             context,
             split_outputs,
+            training,
+            replayed.thinning if replayed else Thinning(),
         )
 
     @property

@@ -27,7 +27,9 @@ _PRODUCTS_A_VALUE = 64  # So many 16-bit multiplications of a layer take as long
 
 def widen_outliers(module: fx.GraphModule, plan: Plan, observed: Observed, seed: int) -> bool:
     """Mark the operators whose tensors remove the most error for their time, until little is left. Whether any were."""
-    if not any(step.widened and step.precision and step.node.meta.get(COMPOSITE, step.operator) in _SIGNS for step in plan):
+    if not any(
+        step.widened and step.precision and step.node.meta.get(COMPOSITE, step.operator) in _SIGNS for step in plan
+    ):
         return False
     errors = _errors(module, plan := grouped(plan, module.graph, observed.ranges.observed), observed, seed)
     around: dict[Group, set[fx.Node]] = defaultdict(set)
@@ -68,7 +70,11 @@ def _time(plan: Plan, nodes: set[fx.Node]) -> float:
     def each(node: fx.Node) -> float:
         step = plan.steps[node]
         if isinstance(step, Layer):
-            return size_of(step.call.weight) / step.call.weight.meta["val"].shape[step.call.roles.channel_axis] / _PRODUCTS_A_VALUE
+            return (
+                size_of(step.call.weight)
+                / step.call.weight.meta["val"].shape[step.call.roles.channel_axis]
+                / _PRODUCTS_A_VALUE
+            )
         return 0.0 if step.op.moves else 1.0
 
     return 1 + sum(size_of(node) * each(node) for node in nodes)

@@ -12,6 +12,7 @@ from edgequant._capture.marks import FOLDED
 from edgequant._errors import Error, suggest
 from edgequant._quantize.layered import Layered, free_layers
 from edgequant._quantize.selection import Selection
+from edgequant._recover import Thinning
 from edgequant._targets import Precision, Target
 from edgequant._targets.files import read_toml, require_version
 from edgequant._targets.typed import typed
@@ -36,6 +37,8 @@ class _Fields:
     overrides: Mapping[str, str] = field(default_factory=dict)
     types: Mapping[str, str] = field(default_factory=dict)
     layers: Mapping[str, str] = field(default_factory=dict)
+    sparse: tuple[str, ...] = ()
+    removed: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Recipe:
     target: Target
     selection: Selection
     layers: Mapping[str, Precision | None]
+    thinning: Thinning
 
     def applied_to(self, graph: fx.Graph, selection: Selection) -> Selection:
         free = free_layers(graph, selection)
@@ -65,7 +69,7 @@ def read_recipe(file: str | os.PathLike[str], target: Target) -> Recipe:
     path = Path(file, "recipe.toml") if Path(file).is_dir() else Path(file)
     table = read_toml(path, "recipe")
     require_version(path, table.get("format_version", _FORMAT_VERSION), _FORMAT_VERSION)
-    for name in _TABLES:
+    for name in (*_TABLES, "removed"):
         if isinstance(table.get(name), dict) and any(isinstance(value, dict) for value in table[name].values()):
             raise Error(f'{path}: a name with dots in [{name}] needs quotes, as in "blocks.0.conv" = "a8w4".')
     given = typed(_Fields, table, str(path))
@@ -89,7 +93,10 @@ def _checked(given: _Fields, path: Path, target: Target) -> Recipe:
         if target.vela is None:
             raise Error(f"arena_cache_bytes is for Vela, which target {target.name} does not use. Remove that line.")
         target = target.with_sram(given.arena_cache_bytes)
-    return Recipe(path, target, selection, {str(name): precision for name, precision in layers.items()})
+    thinning = Thinning(frozenset(given.sparse), {name: gone for name, gone in given.removed.items() if gone})
+    if thinning and any(each and each.dynamic for each in (*layers.values(), *selection.precisions())):
+        raise Error("sparse and [removed] are for static precisions. Remove them.")
+    return Recipe(path, target, selection, {str(name): precision for name, precision in layers.items()}, thinning)
 
 
 def _class_named(name: str) -> type:
@@ -112,7 +119,7 @@ def _qualified(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
-def write_recipe(graph: fx.Graph, target: Target, selection: Selection, how: str) -> str:
+def write_recipe(graph: fx.Graph, target: Target, selection: Selection, thinning: Thinning, how: str) -> str:
     """`how` says with what else the build was made."""
     chosen = selection.layers if isinstance(selection, Layered) else {}
     tables = {
@@ -125,6 +132,7 @@ def write_recipe(graph: fx.Graph, target: Target, selection: Selection, how: str
         "precision": str(selection.default),
         "group_size": next((each.group_size for each in selection.precisions() if each.group_size), None),
         "arena_cache_bytes": target.vela and target.vela.arena_cache_bytes,
+        "sparse": sorted(thinning.sparse),
     }
     document = tomlkit.document()
     document.add(tomlkit.comment(f"The precisions of a build for {target.name!a}, {how}."))
@@ -134,4 +142,7 @@ def write_recipe(graph: fx.Graph, target: Target, selection: Selection, how: str
         if entries:
             document[name] = tomlkit.table().comment(_TABLES[name])
             document[name].update({key: str(precision or _FLOAT) for key, precision in entries.items()})
+    if thinning.removed:
+        document["removed"] = tomlkit.table().comment("The output channels that each layer goes without.")
+        document["removed"].update({name: list(channels) for name, channels in thinning.removed.items()})
     return document.as_string()

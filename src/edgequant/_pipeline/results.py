@@ -43,7 +43,7 @@ def compiled_build(solution: Solution) -> Build:
     draft.warnings += drowned_parts(solution.measured.outputs, problem.captured.output_names, fitted, observed.seen)
     draft.warnings += _lost_features(solution)
     layers = layers_of(fitted, errors, compressed=draft.npu is not None)
-    how = f"at effort {options.effort}, seed {options.seed}"
+    how = f"at effort {options.effort}, seed {options.seed}" + ", with training" * bool(options.training)
     return _announced(
         build_of(
             candidate,
@@ -52,7 +52,9 @@ def compiled_build(solution: Solution) -> Build:
             layers=layers,
             goals=solution.goals,
             advice=tuple(advice(options, fitted.plan, solution.measured.outputs, layers)),
-            recipe=write_recipe(problem.captured.module.graph, options.target, options.selection, how),
+            recipe=write_recipe(
+                problem.captured.module.graph, options.target, options.selection, options.thinning, how
+            ),
         )
     )
 
@@ -101,7 +103,9 @@ def build_of(candidate: Candidate, precision: str, measured: Measured, **diagnos
         draft.files["tokenizer"] = "tokenizer.json", job.captured.tokenizer
     names = {role: name for role, (name, _) in draft.files.items()}
     interface = draft.inputs, draft.outputs, job.captured.results, job.captured.pixels, tuple(job.captured.state)
-    manifest = Manifest(job.target.name, job.target.runtime, names, *interface, job.captured.decoder, job.captured.joins)
+    manifest = Manifest(
+        job.target.name, job.target.runtime, names, *interface, job.captured.decoder, job.captured.joins
+    )
     return Build(manifest, {role: contents for role, (_, contents) in draft.files.items()}, report, open_runtime)
 
 

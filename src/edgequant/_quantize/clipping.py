@@ -23,7 +23,11 @@ def clippable(plan: Plan, output: fx.Node) -> set[Group]:
         if user is output or plan.steps[user].op.reads_extremes:
             kept |= {group, plan.results.get(operand, group)}
     kept |= {plan.results[node] for node in output.all_input_nodes if node in plan.results}
-    return {group for group in plan.results.values() if not group.fixed and group.grid.dtype == "int8"} - kept - plan.whole_groups
+    return (
+        {group for group in plan.results.values() if not group.fixed and group.grid.dtype == "int8"}
+        - kept
+        - plan.whole_groups
+    )
 
 
 def least_error_range(

@@ -53,5 +53,9 @@ def listed(modules: Iterable[str]) -> str:
     alike: dict[str, list[str]] = {}
     for module in dict.fromkeys(modules):
         alike.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "*", module), []).append(module or "forward")
-    names = [name for glob, same in alike.items() for name in (same if len(same) < 3 or glob == "*" else [f"{len(same)} of {glob}"])]
+    names = [
+        name
+        for glob, same in alike.items()
+        for name in (same if len(same) < 3 or glob == "*" else [f"{len(same)} of {glob}"])
+    ]
     return ", ".join(names[:_MOST_NAMES]) + f" and {len(names) - _MOST_NAMES} more" * (len(names) > _MOST_NAMES)

@@ -23,15 +23,21 @@ def answers(
 ) -> Answers:
     """The outputs, with scores in place of a final softmax or the like, whose error one close call would decide."""
     nodes, inputs = varying(module.graph), module.graph.find_nodes(op="placeholder")
-    judged = [_scores(node) for node in module.graph.output_node().all_input_nodes if node in nodes]
-    judged = [(node, axis) for node, axis in judged if is_float(node)]
+    judged = judged_nodes(module.graph)
     simulator = Simulator(plan, parameters.activations, parameters.weights, device)
     found = []
     for chunk in chunks:
         given = {node: tensor.to(device) for node, tensor in zip(inputs, chunk, strict=True)}
         [values] = simulator.run(nodes, [given], [node for node, _ in judged])
-        found.append([values[node] if axis is None else _odds(values[node], axis) for node, axis in judged])
+        found.append([softened(values[node], axis) for node, axis in judged])
     return found
+
+
+def judged_nodes(graph: fx.Graph) -> list[tuple[fx.Node, int | None]]:
+    """What stands for the outputs, each with the axis of a softmax that follows it."""
+    nodes = set(varying(graph))
+    judged = (_scores(node) for node in graph.output_node().all_input_nodes if node in nodes)
+    return [(node, axis) for node, axis in judged if is_float(node)]
 
 
 def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
@@ -41,9 +47,9 @@ def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
     return call.inputs[0], call.attrs["axis"] + 1 if call.op.weighs else None
 
 
-def _odds(scores: torch.Tensor, axis: int) -> torch.Tensor:
-    """Softened, or a few sure answers would leave almost no number to judge by."""
-    return (scores / _TEMPERATURE).log_softmax(axis).clamp(min=-math.log(256))
+def softened(scores: torch.Tensor, axis: int | None) -> torch.Tensor:
+    """As odds along the axis, if there is one. Else a few sure answers would leave almost no number to judge by."""
+    return scores if axis is None else (scores / _TEMPERATURE).log_softmax(axis).clamp(min=-math.log(256))
 
 
 def error(exact: Answers, got: Answers) -> float:

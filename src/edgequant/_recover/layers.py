@@ -18,6 +18,8 @@ from edgequant._transform.matrices import from_matrix, patches, positions, to_ma
 from .gain import lost_gain
 from .metric import Metric, metrics
 from .rounding import Scaling, round_weight
+from .sparsity import sparse
+from .thinning import Cut
 
 _LEAST_ROWS, _MOST_ROWS = 2048, 16384
 
@@ -27,9 +29,9 @@ class _Work(NamedTuple):
     widest: int  # So many columns are fitted together.
 
 
-def _work_for(step: Layer) -> _Work:
+def _work_for(step: Layer, cut: Cut | None) -> _Work:
     """Finely rounded weights have less to gain from it."""
-    return _Work(48 << 20, 4608) if step.precision.weight_bits < 7 else _Work(12 << 20, 1152)
+    return _Work(48 << 20, 4608) if cut or step.precision.weight_bits < 7 else _Work(12 << 20, 1152)
 
 
 @dataclass(frozen=True)
@@ -49,13 +51,13 @@ class Rows:
 @dataclass(frozen=True)
 class Fitted:
     weight: QuantizedWeight
-    unrounded: torch.Tensor  # Its values just before rounding, which is where learning starts from.
+    mask: torch.Tensor | None  # Outside it, the weight is zero and must stay so.
 
 
-def rows_wanted(step: Layer) -> int:
+def rows_wanted(step: Layer, cut: Cut | None = None) -> int:
     call = step.call
     groups, outputs, taps, channels = to_matrix(call, torch.empty(shape_of(call.weight), device="meta")).shape
-    affordable = _work_for(step).values // (groups * (taps * channels + outputs))
+    affordable = _work_for(step, cut).values // (groups * (taps * channels + outputs))
     return min(max(affordable, _LEAST_ROWS if groups < outputs else _LEAST_ROWS // 2), _MOST_ROWS)
 
 
@@ -73,7 +75,12 @@ def draw_rows(
 
 
 def fit_layer(
-    steps: Sequence[Layer], plan: Plan, activations: Mapping[Group, QParams], rows: Rows, validation: Rows
+    steps: Sequence[Layer],
+    plan: Plan,
+    activations: Mapping[Group, QParams],
+    rows: Rows,
+    validation: Rows,
+    cut: Cut | None = None,
 ) -> Fitted | None:
     """For the calls that share a weight; several keep their own biases. `rows` is used up.
 
@@ -83,36 +90,47 @@ def fit_layer(
     x, y, alone = rows.x, rows.y, len(steps) == 1
     weight = to_matrix(call, constant_value(call.weight).to(x.device)).flatten(2).mT
     bias = constant_value(call.bias).to(x.device).reshape(len(x), 1, -1) if call.bias else torch.zeros_like(y[:, :1])
+    taps, mask = math.prod(shape_of(call.weight)[2:]), None
+
+    def mask_of(values: torch.Tensor, cut: Cut) -> torch.Tensor:
+        return cut.mask(values.mT.unflatten(2, (taps, -1))).flatten(2).mT
+
+    if cut:
+        kept = cut.kept.repeat(taps).to(x.device)
+        x.mul_(kept), validation.x.mul_(kept)
+        weight = weight * (mask := kept[:, None].expand_as(weight))
     # Kernels for static activations add a bias anyway. Elsewhere a new one would cost space.
     corrects = alone and call.roles.bias is not None and (call.bias is not None or not precision.dynamic)
     x_mean, y_mean = (x.mean(1, keepdim=True), y.mean(1, keepdim=True)) if corrects else (0 * x[:, :1], bias)
     x.sub_(x_mean), y.sub_(y_mean)
-    parts = metrics(x, math.prod(shape_of(call.weight)[2:]), _work_for(steps[0]).widest)
+    parts = metrics(x, taps, _work_for(steps[0], cut).widest)
     drift, power = torch.zeros_like(bias), torch.linalg.vector_norm(y, dim=1, keepdim=True).square()
     if alone:
         weight = _refitted(
             weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(validation.x - x_mean, validation.y - y_mean)
         )
         drift = y_mean - x_mean @ weight - bias
+    whole = weight
+    if cut and cut.is_sparse:
+        weight, mask = sparse(weight, [metric for metric, _ in parts], partial(mask_of, cut=cut))
 
     # Twice the least, as the bias is yet to change a little.
     biases = [(bias + drift).flatten()] if corrects else [step.bias for step in steps]
     least = [2 * least_weight_scales(s, plan, activations, b) for s, b in zip(steps, biases, strict=True)]
     scaling = _scaling(steps[0], weight, torch.stack(least).amax(0).to(x.device))
-    unrounded, scales = round_weight(weight, [metric for metric, _ in parts], scaling)
+    unrounded, scales = round_weight(weight, [metric for metric, _ in parts], scaling, mask)
     values = unrounded.round().clamp_(*precision.weight_limits)
     if alone:
         rounded = values * scales.repeat_interleave(scaling.width, 1)
-        scales = scaling.stored(scales * lost_gain(power, weight, rounded, parts, scaling.tied))
+        scales = scaling.stored(scales * lost_gain(power, whole, rounded, parts, scaling.tied))
     if corrects:
         bias = y_mean - x_mean @ (values * scales.repeat_interleave(scaling.width, 1))
     if not all(part.isfinite().all() for part in (unrounded, scales, bias)):
         return None
     kept_bias = bias.flatten().cpu() if corrects else steps[0].bias
     values = from_matrix(call, values.mT.to(torch.int8)).cpu()
-    return Fitted(
-        QuantizedWeight(values, _as_stored(steps[0], scales).cpu(), kept_bias), from_matrix(call, unrounded.mT)
-    )
+    mask = None if mask is None else from_matrix(call, mask.mT).cpu()
+    return Fitted(QuantizedWeight(values, _as_stored(steps[0], scales).cpu(), kept_bias), mask)
 
 
 def _refitted(

@@ -1,7 +1,7 @@
 """The steps of recovery in their order, and the check that they helped."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import fx
@@ -9,34 +9,23 @@ from torch import fx
 from edgequant._progress import step
 from edgequant._quantize.calibration import Ranges
 from edgequant._quantize.groups import grouped
-from edgequant._quantize.parameters import Parameters, round_to_nearest
+from edgequant._quantize.parameters import Parameters
 from edgequant._quantize.plan import Plan
 
 from .answers import answers, error
 from .equalization import equalize
 from .evidence import Chunk, Evidence
+from .fit import Fit
 from .sweep import Sweep
-from .tuner import blocks, learn_block
+from .thinning import Thinning
 
 _ALL_FLOAT = Plan(), Parameters({}, {})
-_EFFORTS = ("fast", "default", "best")
 # Half a dB. Each step was already checked layer by layer, on far more numbers than a few runs' outputs.
 _BENEFIT_OF_DOUBT = 1.12
-
-
-@dataclass(frozen=True)
-class Fit:
-    """`module` is the float graph that the plan and the parameters are for."""
-
-    module: fx.GraphModule
-    plan: Plan
-    parameters: Parameters
-    notes: tuple[str, ...] = ()
-
-
-def nearest(module: fx.GraphModule, plan: Plan, ranges: Ranges) -> Fit:
-    plan = grouped(plan, module.graph, ranges.observed)
-    return Fit(module, plan, round_to_nearest(plan, ranges.of))
+_NO_HELP = (
+    "On the validation samples, effort 'default' did worse than 'fast', whose result was kept. "
+    "More calibration samples, or more varied ones, may let it help."
+)
 
 
 @torch.no_grad()
@@ -47,7 +36,7 @@ def recover(
     device: torch.device,
     seed: int,
     *,
-    learn: bool,
+    thinning: Thinning = Thinning(),
     judge: Callable[[Fit], float] | None = None,
 ) -> Fit:
     """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model.
@@ -57,29 +46,18 @@ def recover(
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
-    fits = [plain]
-    for learns in (False, True)[: 1 + learn]:
-        sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed)
-        with step("Learning to round" if learns else "Recovering accuracy", len(sweep.nodes)) as advance:
-            for nodes in blocks(sweep.nodes, plan) if learns else ([node] for node in sweep.nodes):
-                if learns:
-                    learn_block(sweep, nodes)
-                else:
-                    sweep.advance(*nodes)
-                    sweep.unrounded.clear()
-                advance(len(nodes))
-        fits.append(Fit(module, plan, sweep.parameters()))
-
+    cuts = thinning.cuts(module.graph)
+    sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed, cuts)
+    with step("Recovering accuracy", len(sweep.nodes)) as advance:
+        for node in sweep.nodes:
+            sweep.advance(node)
+            advance(1)
+    fit = Fit(module, plan, sweep.parameters(), masks=sweep.masks)
+    if thinning:
+        return fit
     with step("Checking on validation samples"):
-        errors = list(map(judge or _judge_on(evidence.pool.validation, plain.module, device), fits))
-    kept = min(range(len(fits)), key=lambda index: errors[index] / _BENEFIT_OF_DOUBT**index)
-    if kept == len(fits) - 1:
-        return fits[kept]
-    note = (
-        f"On the validation samples, effort {_EFFORTS[len(fits) - 1]!r} did worse than {_EFFORTS[kept]!r}, "
-        "whose result was kept. More calibration samples, or more varied ones, may let it help."
-    )
-    return replace(fits[kept], notes=(note,))
+        before, after = map(judge or _judge_on(evidence.pool.validation, plain.module, device), (plain, fit))
+    return replace(plain, notes=(_NO_HELP,)) if before * _BENEFIT_OF_DOUBT <= after else fit
 
 
 def _judge_on(runs: Sequence[Chunk], module: fx.GraphModule, device: torch.device) -> Callable[[Fit], float]:

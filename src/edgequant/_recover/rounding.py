@@ -26,19 +26,21 @@ class Scaling:
 
 
 def round_weight(
-    weight: torch.Tensor, metrics: Sequence[Metric], scaling: Scaling
+    weight: torch.Tensor, metrics: Sequence[Metric], scaling: Scaling, mask: torch.Tensor | None = None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The weight in steps, each about to be rounded to nearest, and its scales: [groups, columns / width, outputs]."""
     groups, columns, outputs = weight.shape
     scales = _first_scales(weight, metrics, scaling)
     count = int(min(max(_TRIAL_WORK / (weight.numel() * (columns + 500)), 1), _MOST_TRIALS))
     if count < 3 or scaling.width < columns:
-        return _all_parts(weight, scales, metrics, scaling)[0], scales
+        return _all_parts(weight, scales, metrics, scaling, mask)[0], scales
     # Few columns leave much to luck, so scales near the first are tried in full, side by side.
     spread = min(1.5 / scaling.limits[1], 0.25) + 0.02
     ratios = torch.linspace(1 - spread / 2, 1 + spread, count).tolist()
     trials = torch.cat([scaling.stored(scales * ratio) for ratio in ratios], 2)
-    steps, errors = _all_parts(weight.repeat(1, 1, count), trials, metrics, scaling)
+    steps, errors = _all_parts(
+        weight.repeat(1, 1, count), trials, metrics, scaling, None if mask is None else mask.repeat(1, 1, count)
+    )
     errors = errors.reshape(groups, 1, count, outputs).transpose(2, 3)
     best = _summed(errors, scaling.tied).argmin(3).expand(groups, 1, outputs)[:, :, None]
 
@@ -80,17 +82,17 @@ def _first_scales(weight: torch.Tensor, metrics: Sequence[Metric], scaling: Scal
 
 
 def _all_parts(
-    weight: torch.Tensor, scales: torch.Tensor, metrics: Sequence[Metric], scaling: Scaling
+    weight: torch.Tensor, scales: torch.Tensor, metrics: Sequence[Metric], scaling: Scaling, mask: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     steps, total = torch.empty_like(weight), torch.zeros_like(weight[:, 0])
     for metric in metrics:
-        steps[:, metric.columns], errors = _with_feedback(weight, scales, metric, scaling)
+        steps[:, metric.columns], errors = _with_feedback(weight, scales, metric, scaling, mask)
         total += errors
     return steps, total
 
 
 def _with_feedback(
-    weight: torch.Tensor, scales: torch.Tensor, metric: Metric, scaling: Scaling
+    weight: torch.Tensor, scales: torch.Tensor, metric: Metric, scaling: Scaling, mask: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Each column is moved to make up for the errors of those rounded before it. Also gives each output's error.
 
@@ -108,10 +110,10 @@ def _with_feedback(
         moved = torch.baddbmm(block, pulls[:, :, stop - start :], errors[:, stop:])
         within = pulls[:, :, : stop - start].contiguous()
         rows = (t.unbind(1) for t in (block, moved[:, :, None], within[:, :, None], error, steps[:, start:stop]))
-        for part, (own, wanted, pull, missed, step) in reversed(
-            list(zip(parts[start:stop], zip(*rows, strict=True), strict=True))
-        ):
-            torch.div(torch.baddbmm(wanted, pull, error)[:, 0], scale_of[part], out=step)
+        for at, (own, wanted, pull, missed, step) in reversed(list(enumerate(zip(*rows, strict=True), start))):
+            torch.div(torch.baddbmm(wanted, pull, error)[:, 0], scale_of[part := parts[at]], out=step)
+            if mask is not None:
+                step.mul_(mask[:, order[at]])
             torch.addcmul(own, step.round().clamp_(low, high), scale_of[part], value=-1, out=missed)
         left = (moved - block + within @ error) * pivots[:, start:stop, None]
         total += left.square_().sum(1)

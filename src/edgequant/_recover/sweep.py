@@ -6,13 +6,14 @@ before it as far as it can.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import torch
 from torch import fx
 
 from edgequant._capture import constant_value, run_node, run_stacked
+from edgequant._errors import Error
 from edgequant._numerics import QParams
 from edgequant._ops import is_constant, shape_of
 from edgequant._quantize.clipping import clippable, least_error_range, own_lattice
@@ -28,6 +29,7 @@ from edgequant._quantize.plan import Group, Interval, Layer, Plan
 from .evidence import Pool
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
 from .simulation import Simulator, Values, varying
+from .thinning import Cut
 
 
 class Sweep:
@@ -41,21 +43,20 @@ class Sweep:
         pool: Pool,
         device: torch.device,
         seed: int,
+        cuts: Mapping[fx.Node, Cut],
     ) -> None:
         self.module, self.plan, self.range_of, self.pool, self.device = module, plan, range_of, pool, device
         self.generator = torch.Generator().manual_seed(seed)
         self.activations: dict[Group, QParams] = activation_parameters(plan, range_of)
         self.weights: dict[fx.Node, QuantizedWeight] = {}
-        self.unrounded: dict[fx.Node, torch.Tensor] = {}  # Of the weights that one call has to itself.
+        self.cuts, self.masks = cuts, dict[fx.Node, torch.Tensor]()
         self.simulator = Simulator(plan, self.activations, self.weights, device)
         self.open = clippable(plan, module.graph.output_node())  # The groups whose range is yet to be chosen.
-        self.clipped: list[Group] = []
         self.nodes = _worth_running(varying(module.graph), plan, self.open)
         self._last_use = {operand: node for node in self.nodes for operand in node.all_input_nodes}
         inputs = module.graph.find_nodes(op="placeholder")
         chunks = [[tensor.to(device) for tensor in chunk] for chunk in (*pool.fitted, *pool.validation)]
-        self.inputs: list[Values] = [dict(zip(inputs, chunk, strict=True)) for chunk in chunks]
-        self.exact: list[Values] = [dict(values) for values in self.inputs]
+        self.exact: list[Values] = [dict(zip(inputs, chunk, strict=True)) for chunk in chunks]
         self.rounded: list[Values] = [dict(values) for values in self.exact]
         self.fitted_chunks = len(pool.fitted)
         self.runs = [len(chunk[0]) for chunk in chunks]
@@ -134,7 +135,6 @@ class Sweep:
         ]
         if all(chosen.scale >= finest_step(step, self.plan, self.activations) for step in makers):
             self.activations[group] = chosen
-            self.clipped.append(group)
 
     def _other_summand(self, node: fx.Node) -> fx.Node | None:
         """If the node is only added to a known tensor and then rectified, as a residual branch is: that tensor."""
@@ -149,8 +149,8 @@ class Sweep:
 
     def _fit(self, step: Layer, is_read: bool) -> None:
         node, operand, nearest = step.node, step.call.inputs[0], self._nearest(step)
-        self.weights[node], parts = nearest, []
-        for exact, rounded, count in zip(self.exact, self.rounded, self._shares(rows_wanted(step)), strict=True):
+        self.weights[node], parts, cut = nearest, [], self.cuts.get(node)
+        for exact, rounded, count in zip(self.exact, self.rounded, self._shares(rows_wanted(step, cut)), strict=True):
             result = run_node(node, exact, self.device)
             self._release(node, exact)
             if is_read:
@@ -161,9 +161,12 @@ class Sweep:
         if not parts:
             return
         rows, validation = self._split(step, parts)
-        fitted = fit_layer([step], self.plan, self.activations, rows, validation)
-        if fitted and error_on(validation, step, fitted.weight) < error_on(validation, step, nearest):
-            self.weights[node], self.unrounded[node] = fitted.weight, fitted.unrounded
+        fitted = fit_layer([step], self.plan, self.activations, rows, validation, cut)
+        if cut and not fitted:
+            raise Error(f"The numbers in {step.module!r} are too extreme to refit it with fewer weights.")
+        if fitted and (cut or error_on(validation, step, fitted.weight) < error_on(validation, step, nearest)):
+            self.weights[node] = fitted.weight
+            self.masks |= {} if fitted.mask is None else {node: fitted.mask}
 
     def _shares(self, rows: int) -> list[int]:
         """So many rows from the chunks to fit on, and a quarter as many from the others."""

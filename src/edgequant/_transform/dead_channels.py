@@ -30,7 +30,9 @@ class Bounds(NamedTuple):
     high: Tensor
 
 
-def remove_dead_channels(module: fx.GraphModule, example: Sequence[Tensor], multiple: int) -> dict[str, tuple[int, int]]:
+def remove_dead_channels(
+    module: fx.GraphModule, example: Sequence[Tensor], multiple: int
+) -> dict[str, tuple[int, int]]:
     """For each module that lost some: how many, and of how many. The example only gives the constant ones' values."""
     widths = {node: shape_of(node)[call.axis] for node, call in trace(module.graph).layers.items()}
     for _ in range(_MOST_ROUNDS):  # What only dead channels read shows once they are gone.
@@ -78,7 +80,9 @@ def _weigh(tracks: Tracks) -> tuple[dict[fx.Node, Tensor], dict[fx.Node, Tensor]
         call, axis = read(node), tracks.axes[node]
         assert call
         if not isinstance(call, Weighted):
-            bounds[node] = _through(call, [bounds.get(x) or _free(x, axis) for x in call.inputs if is_float(x)], len(ids))
+            bounds[node] = _through(
+                call, [bounds.get(x) or _free(x, axis) for x in call.inputs if is_float(x)], len(ids)
+            )
             continue
         x = call.inputs[0]
         given = bounds[x] if tracks.axes.get(x) == axis else _free(x, axis)
@@ -112,7 +116,9 @@ def _weighted(call: Weighted, x: Bounds) -> Bounds:
     def times(weights: Tensor, values: Tensor) -> Tensor:
         return (weights @ values.reshape(len(weights), -1, 1)).flatten()
 
-    ends = ((times(up, a) + times(down, b) + bias).clamp(-_FAR * 1e30, _FAR * 1e30) for a, b in ((low, high), (high, low)))
+    ends = (
+        (times(up, a) + times(down, b) + bias).clamp(-_FAR * 1e30, _FAR * 1e30) for a, b in ((low, high), (high, low))
+    )
     return Bounds(times(up - down, x.variation), *ends)
 
 
@@ -122,10 +128,15 @@ def _through(call: Call, operands: list[Bounds], width: int) -> Bounds:
         return Bounds(*map(torch.cat, zip(*operands, strict=True)))
     if not is_elementwise(call):
         operands = [Bounds(*(each.repeat_interleave(width // len(each)) for each in x)) for x in operands]
-    variations, lows, highs = (torch.stack([each.expand(width) for each in side]) for side in zip(*operands, strict=True))
+    variations, lows, highs = (
+        torch.stack([each.expand(width) for each in side]) for side in zip(*operands, strict=True)
+    )
     total = variations.sum(0)
     variation = total + (variations.amax(0) - total).detach()  # The greater counts, and both matter.
-    low, high = torch.full_like(first.low[:1], -_FAR * 1e30).expand(width), torch.full_like(first.low[:1], _FAR * 1e30).expand(width)
+    low, high = (
+        torch.full_like(first.low[:1], -_FAR * 1e30).expand(width),
+        torch.full_like(first.low[:1], _FAR * 1e30).expand(width),
+    )
     if op.multiplies and (factors := [x for x, node in zip(operands, call.inputs, strict=True) if is_constant(node)]):
         variation = total * factors[0].high.maximum(-factors[0].low)
         variation = variation / variation.detach().max().clamp(min=1e-200)

@@ -116,7 +116,9 @@ def rounded_up(tracks: Tracks, kept: Tensor, worth: Tensor, multiple: int) -> Te
     for node in tracks.layers:
         ids = tracks.ids[node]
         have, gone = int(kept[ids].sum()), ids[~kept[ids]]
-        kept[gone[worth[gone].argsort(descending=True, stable=True)[: -have % math.gcd(len(ids), multiple) or not have]]] = True
+        kept[
+            gone[worth[gone].argsort(descending=True, stable=True)[: -have % math.gcd(len(ids), multiple) or not have]]
+        ] = True
     return kept
 
 
@@ -151,7 +153,12 @@ def _narrow_layer(call: Weighted, rows: Tensor, columns: Tensor | None, means: T
             bias = bias + (to_matrix(call, weight)[0].sum(1).double() @ means.double().masked_fill(columns, 0)).float()
         weight = weight.index_select(1 - roles.channel_axis, columns.nonzero()[:, 0])
     is_depthwise = call.groups > 1
-    set_constant(node, roles.weight, weight.index_select(0 if is_depthwise else roles.channel_axis, rows.nonzero()[:, 0]), "weight")
+    set_constant(
+        node,
+        roles.weight,
+        weight.index_select(0 if is_depthwise else roles.channel_axis, rows.nonzero()[:, 0]),
+        "weight",
+    )
     if roles.bias is not None and (call.bias or bias.any()):
         set_constant(node, roles.bias, bias[rows], "bias")
     if is_depthwise:

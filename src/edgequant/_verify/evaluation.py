@@ -138,7 +138,10 @@ def _samples(manifest: Manifest, module: nn.Module, data: Any, program: Exported
     except TypeError:
         example = {}
     samples = LabelledSamples(module, data, None if program else example or None, program, any_shape=any_shape)
-    ports, tensors = (*manifest.inputs, *manifest.stream_outputs), samples.binding.tensors + tensors_of(samples.binding.result)
+    ports, tensors = (
+        (*manifest.inputs, *manifest.stream_outputs),
+        samples.binding.tensors + tensors_of(samples.binding.result),
+    )
     built, given = [list(port.model_shape) for port in ports], [list(tensor.shape) for tensor in tensors]
     if len(built) != len(given) or (built != given and not any_shape):
         raise Error(

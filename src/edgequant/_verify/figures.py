@@ -29,7 +29,8 @@ def quality(
     (powers, rare_powers), exact, got = np.split(powers, [count]), exact[:count], got[:count]
     sets = {judged or count, count}
     intervals = sorted(
-        pooled_interval(np.add.reduceat(powers[:size], [at for at in starts or range(size) if at < size])) for size in sets
+        pooled_interval(np.add.reduceat(powers[:size], [at for at in starts or range(size) if at < size]))
+        for size in sets
     )
     figure, _, high = intervals[0]
     low = min(low for _, low, _ in intervals)

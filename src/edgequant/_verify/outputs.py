@@ -37,7 +37,9 @@ def compare_outputs(
     inputs, outputs = ports
     results = [[p.decode(y) for p, y in zip(outputs, real(encoded(inputs, run)), strict=True)] for run in runs]
     for run, result in zip(runs, results, strict=True):
-        if run.outputs and (shapes := [list(y.shape) for y in result]) != (expected := [list(y.shape) for y in run.outputs]):
+        if run.outputs and (shapes := [list(y.shape) for y in result]) != (
+            expected := [list(y.shape) for y in run.outputs]
+        ):
             raise Error(f"{subject} gives the shapes {shapes}, where the model gives {expected}. {ADVICE}")
     given = [as_given(inputs, run) for run in runs]
     got, simulated = _joined(results), _simulate(simulation, given)

@@ -46,7 +46,9 @@ def _with_floor(builder: Builder, node: Node) -> Tensor:
         return builder.constant(np.full((1,) * x.rank, value), "int16", QParams.of(scale, 0, "int16"))
 
     is_above, twice = builder.add("minimum", [x, constant(1, x.q.scale)], x.like()), 2 * y.q.scale
-    rise = builder.add("mul", [is_above, constant(_TOP, twice / x.q.scale)], y.like(qparams=QParams.of(twice, 0, "int16")))
+    rise = builder.add(
+        "mul", [is_above, constant(_TOP, twice / x.q.scale)], y.like(qparams=QParams.of(twice, 0, "int16"))
+    )
     cap = builder.add("sub", [rise, constant(_TOP, y.q.scale)], y.like())
     return builder.add("minimum", [builder.put(node.but(output=y.like(), zoom=1)), cap], y)
 

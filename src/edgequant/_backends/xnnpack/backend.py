@@ -58,7 +58,10 @@ class Xnnpack(Backend[None]):
             runner, runs = open_executorch(draft.files["pte"][1]), job.affordable_runs(1e9, 2)[:16]
             ports, whole = (draft.inputs, draft.outputs), runner
             if decoder := job.captured.decoder:
-                runs, whole = [max(runs, key=lambda run: run.inputs[0].size)], partial(_in_pieces, runner, decoder.chunk)
+                runs, whole = (
+                    [max(runs, key=lambda run: run.inputs[0].size)],
+                    partial(_in_pieces, runner, decoder.chunk),
+                )
             decibels, steps = compare_outputs(job.simulation, ports, runs, whole, f"{FILE} in {_RUNTIME}")
         draft.checks.append(Check(FILE, _RUNTIME, len(draft.outputs), steps, decibels))
         return Host(runner, _RUNTIME, job.affordable(2e10, 16))

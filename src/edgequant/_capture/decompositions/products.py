@@ -60,7 +60,9 @@ def _converts(node: fx.Node) -> bool:
 
 
 decomposes(aten.mean.dim, aten.mean.default, when=_converts, always=True)(lambda x, *rest: x.float().mean(*rest[:-1]))
-decomposes(aten.sum.dim_IntList, aten.sum.default, when=_converts, always=True)(lambda x, *rest: x.float().sum(*rest[:-1]))
+decomposes(aten.sum.dim_IntList, aten.sum.default, when=_converts, always=True)(
+    lambda x, *rest: x.float().sum(*rest[:-1])
+)
 decomposes(aten.prod.default)(lambda x, _: _by_halves(torch.mul, x.flatten()))
 
 

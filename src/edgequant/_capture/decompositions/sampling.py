@@ -17,7 +17,9 @@ _BILINEAR, _NEAREST = range(2)
 _ZEROS, _BORDER = range(2)
 
 
-@decomposes(aten.grid_sampler.default, aten.grid_sampler_2d.default, wide="a place between pixels needs more than 8 bits")
+@decomposes(
+    aten.grid_sampler.default, aten.grid_sampler_2d.default, wide="a place between pixels needs more than 8 bits"
+)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
     """The image gets a frame of zeros, and places beyond that are brought onto it."""
     if x.ndim != 4 or mode not in (_BILINEAR, _NEAREST) or padding not in (_ZEROS, _BORDER):
@@ -61,7 +63,11 @@ def computed_conv(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any
         totals = [step * (size - 1) * (padding == "same") for size, step in zip(kernel, dilation, strict=True)]
     else:
         totals = [2 * width for width in per_axis(padding, axes)]
-    x = F.pad(x, [side for total in reversed(totals) for side in (total // 2, total - total // 2)]) if any(totals) else x
+    x = (
+        F.pad(x, [side for total in reversed(totals) for side in (total // 2, total - total // 2)])
+        if any(totals)
+        else x
+    )
     unit = (1,) * (2 - axes)
     patches = F.unfold(x.reshape(*x.shape[:2], *unit, *x.shape[2:]), unit + kernel, unit + dilation, 0, unit + stride)
     kernels = weight.reshape(1, groups, -1, math.prod(weight.shape[1:]))

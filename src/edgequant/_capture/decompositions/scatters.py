@@ -22,7 +22,9 @@ _SUM, _MEAN, _MAX = range(3)
 def _written(x: Tensor, places: Tensor, values: Tensor, adds: bool) -> Tensor:
     """Rows of `x` at `places`, from as many rows of `values`. Of several for one place, the last stays."""
     if len(x) * len(places) > _MOST_PAIRS:
-        raise Unsupported(f"it would compare {len(x):,} places with {len(places):,}, which is over {_MOST_PAIRS:,} pairs")
+        raise Unsupported(
+            f"it would compare {len(x):,} places with {len(places):,}, which is over {_MOST_PAIRS:,} pairs"
+        )
     hits = torch.arange(len(x))[:, None] == places
     if adds and x.is_floating_point():
         return x + hits.float() @ values
@@ -101,7 +103,9 @@ def fold(x: Tensor, sizes: list[int], *geometry: Any) -> Tensor:
     spare = [n + 2 * p - (k - 1) * d - 1 for n, k, d, p in zip(sizes, kernel, dilation, padding, strict=True)]
     counts, extra = zip(*map(divmod, spare, stride), strict=True)
     patches = x.reshape(-1, taps := math.prod(kernel), *(count + 1 for count in counts))
-    result = F.conv_transpose2d(patches, torch.eye(taps).reshape(taps, 1, *kernel), None, stride, padding, extra, 1, dilation)
+    result = F.conv_transpose2d(
+        patches, torch.eye(taps).reshape(taps, 1, *kernel), None, stride, padding, extra, 1, dilation
+    )
     return result.reshape(*x.shape[:-2], -1, *sizes)
 
 
