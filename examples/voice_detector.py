@@ -46,6 +46,4 @@ if __name__ == "__main__":
     )
     build.save("out/vad")
     print(build.report)
-    print(
-        "\nIn firmware, call vad_reset(arena). Then copy each 512 samples to VAD_INPUT_0_OFFSET, and call vad_step(arena)."
-    )
+    print("\nIn firmware: vad_reset(arena). Then copy each 512 samples to VAD_INPUT_0_OFFSET, and vad_step(arena).")

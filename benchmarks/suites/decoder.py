@@ -1,7 +1,7 @@
 """SmolLM2-135M-Instruct at 8da4w, with a cache, without one, and from ExecuTorch's own export.
 
 Perplexity is on the windows that the suite `language` takes. Speed is that of each file in ExecuTorch's runtime, the
-files taking turns: a prompt of 256 tokens, and then one token after it. Without a cache, that token takes the whole text.
+files taking turns: a prompt of 256 tokens, and then one token. Without a cache, that token takes the whole text.
 """
 
 import math
@@ -56,10 +56,7 @@ def run(case: Case) -> Iterator[Row]:
     prompt = _seconds(files, lambda tool: read(tool, windows[0], CHUNK - (tool == "ExecuTorch")))
     token = _seconds(files, lambda tool: read(tool, windows[0][:, :1], 1, WINDOW))
     for tool, built in builds.items():
-        size = 1 if tool == "ExecuTorch" else CHUNK  # Its file gives only the last token's logits.
-        losses = [
-            F.cross_entropy(torch.tensor(read(tool, ids, size)[:-1]), torch.tensor(ids[0, 1:])) for ids in windows
-        ]
+        losses = [F.cross_entropy(torch.tensor(read(tool, ids, 1)[:-1]), torch.tensor(ids[0, 1:])) for ids in windows]
         columns = {"Tool": tool, "Perplexity": f"{math.exp(sum(losses) / len(losses)):.2f}"}
         columns |= {"Tokens a second": 1 / token[tool], "Prompt tokens a second": round(WINDOW / prompt[tool])}
         yield "SmolLM2", columns | {"File MiB": (built.folder / "model.pte").stat().st_size / 2**20} | built.cost

@@ -8,6 +8,8 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+import numpy as np
+
 from edgequant._errors import Error
 from edgequant._report import Report
 
@@ -105,7 +107,7 @@ def run_arrays(build: Build, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -
     if decoder := manifest.decoder:
         [ids] = bind(manifest.inputs[:1], args, kwargs)
         with build._running:
-            return [decoding.logits_of(build._invoke, decoder, decoding.token_rows(ids, decoder))]
+            return [np.stack([decoding.read_each(build._invoke, row) for row in decoding.token_rows(ids, decoder)])]
     try:
         arrays = bind(manifest.inputs, args, kwargs, manifest.pixels)
     except Error as error:

@@ -1,7 +1,7 @@
 """Feeding text to a decoder's file, which keeps the keys and values of all that it has read."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -31,16 +31,16 @@ def token_rows(ids: Any, decoder: Decoder, more: int = 0) -> np.ndarray:
     return np.atleast_2d(rows).astype(np.int64)
 
 
-def read(runner: Runner, tokens: np.ndarray, sizes: Iterable[int], start: int = 0) -> Iterator[np.ndarray]:
-    """The logits of each chunk of a text. What the cache holds from `start` on is overwritten."""
-    for first, stop in itertools.pairwise(itertools.accumulate(sizes, initial=0)):
-        if first >= len(tokens):
-            return
-        yield runner([tokens[None, first:stop].copy(), np.array([start + first], np.int64)])[0][0]
+def read(runner: Runner, tokens: np.ndarray, chunk: int, start: int = 0) -> np.ndarray:
+    """The logits after the last token. What the cache holds from `start` on is overwritten."""
+    for first in range(0, len(tokens), chunk):
+        [logits] = runner([tokens[None, first : first + chunk].copy(), np.array([start + first], np.int64)])
+    return logits[0, 0]
 
 
-def logits_of(runner: Runner, decoder: Decoder, rows: np.ndarray) -> np.ndarray:
-    return np.stack([np.concatenate([*read(runner, row, itertools.repeat(decoder.chunk))]) for row in rows])
+def read_each(runner: Runner, tokens: np.ndarray, start: int = 0) -> np.ndarray:
+    """The logits after every token, which takes a call for each."""
+    return np.stack([read(runner, token[None], 1, place) for place, token in enumerate(tokens, start)])
 
 
 def generate(runner: Runner, decoder: Decoder, ids: Any, most: int) -> np.ndarray:
@@ -56,8 +56,5 @@ def generate(runner: Runner, decoder: Decoder, ids: Any, most: int) -> np.ndarra
 def _continuation(runner: Runner, decoder: Decoder, tokens: np.ndarray) -> Iterator[int]:
     start, token = 0, None
     while token not in decoder.eos_ids:
-        for logits in read(runner, tokens, itertools.repeat(decoder.chunk), start):
-            token = int(logits[-1].argmax())
-        assert token is not None
-        yield token
+        yield (token := int(read(runner, tokens, decoder.chunk, start).argmax()))
         start, tokens = start + len(tokens), np.array([token], np.int64)

@@ -18,7 +18,7 @@ from edgequant._errors import Error, needs_extra
 from edgequant._torch import hugging_face_attention
 
 _ATTENTION = "edgequant"
-_CHUNK = 128  # Memory is planned for so many tokens' logits.
+_CHUNK = 128  # Memory is planned for so many tokens at a time.
 _TRIAL_TOKENS = 12
 _WITHOUT = "Leave out context=, and the file will read its whole text in each call."
 
@@ -45,7 +45,7 @@ def from_any_place(model: Any, decoder: Decoder) -> nn.Module:
     """The same modules under the same names. It is checked to give the model's own logits through a cache."""
     with evaluating(model):
         _require_cacheable(model, decoder)
-    return _with_attention(model, lambda _, *operands, **options: _attend(*operands, 0, decoder.context, **options))
+    return _with_attention(model, lambda _, *operands, **options: _attend(0, decoder, *operands, **options))
 
 
 def _with_attention(model: Any, attention: Callable[..., Any]) -> nn.Module:
@@ -68,9 +68,9 @@ def _with_attention(model: Any, attention: Callable[..., Any]) -> nn.Module:
 
 
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, _: Any, start: int, context: int, **options: Any
+    start: int, decoder: Decoder, query: Tensor, key: Tensor, value: Tensor, _: Any, **options: Any
 ) -> tuple[Tensor, None]:
-    if (window := options.get("sliding_window") or context) < context:
+    if (window := options.get("sliding_window") or decoder.context) < decoder.context:
         raise Error(f"The model attends to a sliding window of {window:,} tokens. Give a context of at most that.")
     if options.get("softcap") or options.get("s_aux") is not None:
         raise Error(f"The model caps its attention's scores or adds a sink, which the cache cannot. {_WITHOUT}")
@@ -89,7 +89,7 @@ def _require_cacheable(model: Any, decoder: Decoder) -> None:
         if layer in held:
             key, value = (torch.cat(pair, 2) for pair in zip(held[layer], (key, value), strict=True))
         held[layer] = key, value
-        return _attend(query, key, value, mask, key.shape[2] - query.shape[2], decoder.context, **options)
+        return _attend(key.shape[2] - query.shape[2], decoder, query, key, value, mask, **options)
 
     count, generator = min(decoder.context, _TRIAL_TOKENS), torch.Generator().manual_seed(0)
     ids, twin = torch.randint(decoder.vocabulary, (1, count), generator=generator), _with_attention(model, cached)

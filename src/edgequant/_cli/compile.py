@@ -115,7 +115,6 @@ def compile(
         build = edgequant.compile(
             loaded.model,
             target=target,
-            **data,
             precision=precision,
             overrides=with_classes(overrides, loaded.model) or None,
             effort=effort,
@@ -130,7 +129,9 @@ def compile(
             memory_mode=memory_mode,
             vela_config=vela_config,
             vela_flags=vela_flags or None,
-            **{key: value for key, value in (("io", io), ("device", device)) if value is not None},
+            io=io,
+            device=device or "cpu",
+            **data,
         )
         build.save(out)
         manifest = manifest_of(build)

@@ -138,7 +138,7 @@ def _from_hugging_face(name: str, weights: Path | None) -> LoadedModel:
 
     transformers.logging.disable_progress_bar()
     try:
-        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+        loaded: Any = transformers.AutoModelForCausalLM.from_pretrained(
             name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
         )
     except Exception as error:
@@ -146,6 +146,7 @@ def _from_hugging_face(name: str, weights: Path | None) -> LoadedModel:
         raise Error(
             f"Could not load hf:{name} as a decoder: {cause}\nFor another kind, give file.py:factory."
         ) from error
+    model, found = loaded
     if weights:
         load_weights(model, weights_for(model, read_checkpoint(weights), weights), weights)
     elif found["missing_keys"]:

@@ -39,7 +39,7 @@ def _rows(batch: Any) -> list[torch.Tensor]:
         rows = torch.atleast_2d(torch.as_tensor(ids, device="cpu"))
     except (TypeError, ValueError, RuntimeError):
         rows = None
-    if rows is None or rows.ndim != 2 or rows.is_floating_point() or np.ndim(ids) == 0:
+    if rows is None or rows.ndim != 2 or rows.is_floating_point():
         raise Error(
             "A decoder's data is a text file's path, or batches of token ids: tensors of [texts, tokens], or what a "
             f"tokenizer gives with return_tensors='pt'. This is {batch!r:.80}."

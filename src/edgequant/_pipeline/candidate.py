@@ -11,7 +11,7 @@ import torch
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.protocol import Host
 from edgequant._backends.table import backend
-from edgequant._build.decoding import logits_of
+from edgequant._build.decoding import read_each
 from edgequant._build.manifest import shown_outputs
 from edgequant._capture import run_stacked
 from edgequant._progress import step
@@ -97,12 +97,12 @@ class Candidate:
 
     def measure_text(self, judged: Sequence[Run], which: str) -> Measured:
         """Likewise for a decoder, through its cache."""
-        host, decoder, module = self.host, self.job.captured.decoder, self.job.captured.module
-        assert host and decoder
+        host, module = self.host, self.job.captured.module
+        assert host
 
         def both(run: Run) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             [exact] = run_stacked(module, [torch.from_numpy(array)[None] for array in run.inputs])
-            return run.inputs[0], exact[0].numpy(), logits_of(host.runner, decoder, run.inputs[0])
+            return run.inputs[0], exact[0].numpy(), read_each(host.runner, run.inputs[0][0])[None]
 
         with step(f"Reading text in {host.runtime}"):
             score = TextScore(map(both, judged := judged[:_MANY_RUNS]))

@@ -30,7 +30,7 @@ from edgequant._quantize.planner import make_plan
 from edgequant._quantize.widening import widening_notes
 from edgequant._recover import Fit
 from edgequant._recover.training import Course
-from edgequant._report import Goal, Placement
+from edgequant._report import Goal, Placement, Tried
 from edgequant._transform.joined_outputs import widen_joined_outputs
 from edgequant._verify.quality import Run
 from edgequant._verify.sensitivity import Sensitivity, affordable_runs, estimate
@@ -77,6 +77,7 @@ class Solution:
     fitted: Fit
     candidate: Candidate
     goals: tuple[Goal, ...] = ()  # Those of a budget.
+    tried: tuple[Tried, ...] = ()
 
     @cached_property
     def measured(self) -> Measured:

@@ -51,6 +51,7 @@ def compiled_build(solution: Solution) -> Build:
             solution.measured,
             layers=layers,
             goals=solution.goals,
+            candidates=solution.tried,
             advice=tuple(advice(options, fitted.plan, solution.measured.outputs, layers)),
             recipe=write_recipe(
                 problem.captured.module.graph, options.target, options.selection, options.thinning, how
@@ -65,7 +66,7 @@ def _lost_features(solution: Solution) -> Iterator[str]:
     parameters = (fitted.parameters.activations[group] if group else None for group in groups)
     inputs = list(zip(problem.captured.input_names, parameters, strict=True))
     has_16_bits = "a16w8" in problem.options.target.precisions
-    return lost_features(fitted.module, inputs, problem.observed.seen, has_16_bits=has_16_bits)
+    return lost_features(problem.captured.module, inputs, problem.observed.seen, has_16_bits=has_16_bits)
 
 
 def lowered_build(candidate: Candidate) -> Build:

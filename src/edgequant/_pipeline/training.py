@@ -57,17 +57,18 @@ def on_calibration(pool: Pool) -> Course:
 def on_own_data(training: Training, read: Reading, captured: Captured, reported: Sequence[Run]) -> Course:
     """The runs that give the report's figures are passed over, in case the data has them too."""
     barred = {_key(run.inputs) for run in reported}
-    runs, held_out = (run for run in read() if _key([x[0] for x in run.inputs]) not in barred), []
-    picks, first = one_in(_ONE_HELD_OUT_IN, random.Random(0)), []
+
+    def again() -> Iterator[Lesson]:
+        return (run for run in read() if _key([x[0] for x in run.inputs]) not in barred)
+
+    runs, picks = again(), one_in(_ONE_HELD_OUT_IN, random.Random(0))
+    first: list[Lesson] = []
+    held_out: list[Lesson] = []
     for run in _buffer(runs):
         (held_out if next(picks) and len(held_out) < _MOST_HELD_OUT else first).append(run)
     if not (first and held_out):
         raise Error("The training data is too little to hold some out. Pass some hundreds of samples.")
     barred |= {_key([x[0] for x in run.inputs]) for run in held_out}
-
-    def again() -> Iterator[Lesson]:
-        return (run for run in read() if _key([x[0] for x in run.inputs]) not in barred)
-
     judged = [each for at in range(0, len(held_out), _AT_ONCE) for each in stacked(held_out[at : at + _AT_ONCE])]
     batches = _batches(first, runs, None if isinstance(training.data, Iterator) else again)
     course = Course(batches, judged, training.steps, pace=training.pace)

@@ -29,7 +29,7 @@ def answers(
     for chunk in chunks:
         given = {node: tensor.to(device) for node, tensor in zip(inputs, chunk, strict=True)}
         [values] = simulator.run(nodes, [given], [node for node, _ in judged])
-        found.append([softened(values[node], axis) for node, axis in judged])
+        found.append([_odds(values[node], axis) for node, axis in judged])
     return found
 
 
@@ -47,7 +47,7 @@ def _scores(node: fx.Node) -> tuple[fx.Node, int | None]:
     return call.inputs[0], call.attrs["axis"] + 1 if call.op.weighs else None
 
 
-def softened(scores: torch.Tensor, axis: int | None) -> torch.Tensor:
+def _odds(scores: torch.Tensor, axis: int | None) -> torch.Tensor:
     """As odds along the axis, if there is one. Else a few sure answers would leave almost no number to judge by."""
     return scores if axis is None else (scores / _TEMPERATURE).log_softmax(axis).clamp(min=-math.log(256))
 

@@ -7,7 +7,8 @@ from torch import Tensor
 from .evidence import Chunk
 
 _SMALLEST_PHOTO, _LEAST_CROP = 32, 0.6
-_MOST_BLEND = 0.3
+_SHORTEST_SIGNAL, _MOST_SHIFT = 16, 0.25
+_MOST_BLEND = 0.5
 
 
 def augmented(chunk: Chunk, generator: torch.Generator) -> Chunk:
@@ -21,6 +22,9 @@ def augmented(chunk: Chunk, generator: torch.Generator) -> Chunk:
 
     if x.ndim == 5 and x.shape[2] == 3 and min(x.shape[3:]) >= _SMALLEST_PHOTO:
         return (_cropped(x.flatten(0, 1), draw(x.shape[:2].numel(), 5)).reshape(x.shape),)
+    if x.ndim > 3 and (length := max(x.shape[3:])) >= _SHORTEST_SIGNAL:
+        shifts = ((draw(len(x)) - 0.5) * 2 * _MOST_SHIFT * length).round().long().tolist()
+        x = torch.stack([run.roll(shift, x.shape[3:].index(length) + 2) for run, shift in zip(x, shifts, strict=True)])
     return (x.lerp(x.roll(1, 0), draw(len(x), *[1] * (x.ndim - 1)) * _MOST_BLEND),)
 
 

@@ -110,6 +110,7 @@ def fit_layer(
             weight, y.baddbmm_(x, weight, alpha=-1), parts, Rows(validation.x - x_mean, validation.y - y_mean)
         )
         drift = y_mean - x_mean @ weight - bias
+    y.data = y.new_empty(0)  # For a language model's head, it is the largest thing in memory.
     whole = weight
     if cut and cut.is_sparse:
         weight, mask = sparse(weight, [metric for metric, _ in parts], partial(mask_of, cut=cut))

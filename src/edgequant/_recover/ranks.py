@@ -46,10 +46,8 @@ class Ranks:
         dist.broadcast_object_list(numbers)
         for node, value in zip(stored, numbers[3], strict=True):
             setattr(fit.module, str(node.target), value)
-        *parameters, masks = (
-            dict(zip(*pair, strict=True)) for pair in zip((groups, weights, fit.masks), numbers[:3], strict=True)
-        )
-        return replace(fit, parameters=Parameters(*parameters), masks=masks)
+        parameters = Parameters(dict(zip(groups, numbers[0], strict=True)), dict(zip(weights, numbers[1], strict=True)))
+        return replace(fit, parameters=parameters, masks=dict(zip(fit.masks, numbers[2], strict=True)))
 
 
 @contextmanager

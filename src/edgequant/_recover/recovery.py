@@ -36,7 +36,7 @@ def recover(
     device: torch.device,
     seed: int,
     *,
-    thinning: Thinning = Thinning(),
+    thinning: Thinning | None = None,
     judge: Callable[[Fit], float] | None = None,
 ) -> Fit:
     """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model.
@@ -46,7 +46,7 @@ def recover(
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
-    cuts = thinning.cuts(module.graph)
+    cuts = thinning.cuts(module.graph) if thinning else {}
     sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed, cuts)
     with step("Recovering accuracy", len(sweep.nodes)) as advance:
         for node in sweep.nodes:

@@ -14,7 +14,7 @@ from edgequant._capture.edits import copied
 from edgequant._errors import Error, suggest
 from edgequant._ops import Weighted, module_of, shape_of
 from edgequant._quantize.parameters import Parameters, QuantizedWeight
-from edgequant._quantize.plan import Group, Plan
+from edgequant._quantize.plan import Edge, Group, Plan
 from edgequant._transform.matrices import from_matrix, to_matrix
 from edgequant._transform.tracks import Tracks, remove, trace
 
@@ -111,6 +111,7 @@ def without_removed(fit: Fit, thinning: Thinning) -> Fit:
             weight = QuantizedWeight(values, scales, None if weight.bias is None else weight.bias.flatten()[rows])
         weights[node] = weight
     remove(module, tracks, kept, {})
+    copies[fit.module.graph.output_node()] = module.graph.output_node()
     plan, groups = _on_narrower(fit.plan, copies)
     activations = {groups[group]: q for group, q in fit.parameters.activations.items()}
     return Fit(module, plan, Parameters(activations, weights), fit.notes)
@@ -118,12 +119,14 @@ def without_removed(fit: Fit, thinning: Thinning) -> Fit:
 
 def _on_narrower(plan: Plan, copies: Mapping[fx.Node, fx.Node]) -> tuple[Plan, dict[Group, Group]]:
     """The same groups. A constant that was narrowed is a new node, in the old one's place among the operands."""
-    moved, now = plan.on_copy(copies), dict(copies)
-    operands = {}
+    moved = plan.on_copy(copies)
+    operands: dict[Edge, fx.Node] = {}
     for step in plan:
         if step.call and (call := moved.steps[copies[step.node]].call):
             operands |= {(old, step.node): new for old, new in zip(step.call.inputs, call.inputs, strict=True)}
-    groups = {group: replace(group, members=tuple(now[node] for node in group.members)) for group in plan.groups}
-    results = {now[node]: groups[group] for node, group in plan.results.items()}
-    edges = {(operands.get(edge, now[edge[0]]), now[edge[1]]): groups[group] for edge, group in plan.edges.items()}
+    groups = {group: replace(group, members=tuple(copies[node] for node in group.members)) for group in plan.groups}
+    results = {copies[node]: groups[group] for node, group in plan.results.items()}
+    edges = {
+        (operands.get(edge, copies[edge[0]]), copies[edge[1]]): groups[group] for edge, group in plan.edges.items()
+    }
     return replace(moved, results=results, edges=edges), groups

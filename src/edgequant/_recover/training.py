@@ -1,7 +1,6 @@
 """The one learning loop: the whole quantized model is tuned, and its best state on held-out samples is kept."""
 
 import math
-import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, fx
 
+from edgequant._capture import constant_value
 from edgequant._ops import is_float, size_of
 from edgequant._progress import step
 from edgequant._quantize.plan import Plan
 
-from .answers import judged_nodes, softened
+from .answers import judged_nodes
 from .augmentation import augmented
 from .evidence import Chunk
 from .fit import Fit
@@ -21,12 +21,11 @@ from .ranks import Ranks
 from .simulation import Simulator, Values, varying
 from .student import Student
 
-E = lambda k, d: float(os.environ.get(k, d))
+_TEMPERATURE, _FAR = 2.0, 1e15
 _CHECKS, _WARM_UP = 10, 20
 _MOST_RUNS, _BATCH_VALUES = 32, 100 << 20
 # For a weight, in steps; for a scale's logarithm; and for a bias, in its own unit.
-_STEP_RATE, _SCALE_RATE, _BIAS_RATE = E("LW", 0.02), E("LS", 2e-3), E("LB", 2e-3)
-_INNER_SHARE = E("INNER", 1.0)  # Of the error inside the model, beside that of its outputs.
+_STEP_RATE, _SCALE_RATE, _BIAS_RATE = 0.02, 2e-3, 2e-3
 
 
 class Lesson(NamedTuple):
@@ -51,17 +50,19 @@ def train(fit: Fit, course: Course, device: torch.device, seed: int, ranks: Rank
     """The best fit, with the held-out loss at the start and at the best."""
     with torch.inference_mode(False):
         fit = ranks.that_of_the_first(fit)
-        student, lessons = Student(fit, device), _Lessons(fit, course, device)
+        lessons, generator = _Lessons(fit, course, device), torch.Generator().manual_seed(seed + ranks.own)
+        batches = course.batches(lessons.runs, generator)
+        student = Student(fit, lessons.given(course.held_out[0].inputs), device)
+        shared = ranks.in_step(student)
         first = least = lessons.held_out_loss(student, ranks)
-        if not (student.weight_of and math.isfinite(first)):
+        if not (student.weights and math.isfinite(first)):
             return fit, first, least
-        generator, shared = torch.Generator().manual_seed(seed + ranks.own), ranks.in_step(student)
         optimizer = torch.optim.Adam(_rates(student, course.pace), betas=(0.9, 0.99), eps=1e-12)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda done: min((done + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * done / course.steps)) / 2
         )
         with step("Training", course.steps) as advance:
-            for done, batch in zip(range(1, course.steps + 1), course.batches(lessons.runs, generator), strict=False):
+            for done, batch in zip(range(1, course.steps + 1), batches, strict=False):
                 with torch.enable_grad():
                     loss = lessons.loss(shared, batch, generator)
                     if not loss.requires_grad:
@@ -76,8 +77,6 @@ def train(fit: Fit, course: Course, device: torch.device, seed: int, ranks: Rank
                 student.keep_in_range()
                 if done * _CHECKS % course.steps < _CHECKS:
                     found = lessons.held_out_loss(student, ranks)
-                    if E("V", 0):
-                        print(done, float(loss), found, flush=True)
                     if found < least:
                         least, fit = found, student.frozen()
                 advance(1)
@@ -85,57 +84,53 @@ def train(fit: Fit, course: Course, device: torch.device, seed: int, ranks: Rank
 
 
 def _rates(student: Student, pace: float) -> list[dict[str, Any]]:
-    weights = list(dict.fromkeys(student.weight_of.values()))
+    weights = list(dict.fromkeys(student.weights.values()))
     return [
         {"params": [weight.steps for weight in weights], "lr": pace * _STEP_RATE},
         {"params": [weight.stretch for weight in weights], "lr": pace * _SCALE_RATE},
-        {"params": list(student.shifts), "lr": pace * _BIAS_RATE},
+        {"params": [bias.shift for bias in student.biases.values()], "lr": pace * _BIAS_RATE},
     ]
 
 
 class _Lessons:
-    """Without a loss of the user's, the student learns the float model's outputs, and its layers' results."""
+    """Without a loss of the user's, the student learns the float model's outputs, on augmented inputs."""
 
     def __init__(self, fit: Fit, course: Course, device: torch.device) -> None:
         self._course, self._device, graph = course, device, fit.module.graph
         self._nodes, self._inputs = varying(graph), graph.find_nodes(op="placeholder")
-        self._teacher = Simulator(Plan(), {}, {}, device)
+        self._teacher, self._judged = Simulator(Plan(), {}, {}, device), judged_nodes(graph)
         results: Any = graph.output_node().args[0]
-        self._outputs: list[fx.Node] = list(results)
-        self._judged = judged_nodes(graph)
-        self._inner = [] if course.loss else [step.fused_into or step.node for step in fit.plan.weighted()]
-        wanted = self._outputs if course.loss else [node for node, _ in self._judged] + self._inner
-        self._kept = [node for node in dict.fromkeys(wanted) if node in self._nodes]
+        self._outputs: list[fx.Node] = list(results) if course.loss else [node for node, _ in self._judged]
+        self._kept = [node for node in dict.fromkeys(self._outputs) if node in self._nodes]
         traced = sum(map(size_of, self._inputs)) or 1
         larger = max(sum(x[0].numel() for x in course.held_out[0].inputs) / traced, 1)  # With dynamic shapes.
         values = larger * sum(size_of(node) for node in self._nodes if is_float(node))
         self.runs = min(max(int(_BATCH_VALUES / max(values, 1)), 1), _MOST_RUNS)
 
+    def given(self, chunk: Chunk) -> Values:
+        return {node: x.to(self._device) for node, x in zip(self._inputs, chunk, strict=True)}
+
     def loss(self, student: torch.nn.Module, batch: Sequence[Lesson], generator: torch.Generator | None) -> Tensor:
         """With a generator it is for a step, and without one for a verdict."""
-        chunks = [tuple(x.to(self._device) for x in lesson.inputs) for lesson in batch]
-        chunks = [
-            augmented(chunk, generator) if generator and not self._course.loss and E("AUG", 1) else chunk
-            for chunk in chunks
-        ]
-        given = [dict(zip(self._inputs, chunk, strict=True)) for chunk in chunks]
+        is_varied = self._course.loss is None
+        given = [self.given(augmented(x.inputs, generator) if generator and is_varied else x.inputs) for x in batch]
         got = [dict(zip(self._kept, values, strict=True)) for values in student(given, self._kept)]
         with torch.no_grad():
             exact = self._teacher.run(self._nodes, given, self._kept) if batch[0].labels is None else given
-        losses = [self._of(*each, _INNER_SHARE * bool(generator)) for each in zip(batch, got, exact, strict=True)]
-        return torch.stack(losses).mean()
+        return torch.stack(list(map(self._of, batch, got, exact))).mean()
 
-    def _of(self, lesson: Lesson, got: Values, exact: Values, inner_share: float) -> Tensor:
-        if self._course.loss:
-            wanted = (
-                [exact[node] for node in self._outputs] if lesson.labels is None else lesson.labels.to(self._device)
-            )
-            return self._course.loss([got[node] for node in self._outputs], wanted)
-        terms = [_error(softened(got[node], axis), softened(exact[node], axis)) for node, axis in self._judged]
-        terms += [
-            _error(got[n], exact[n]) * inner_share / len(self._inner) for n in self._inner if inner_share and n in got
-        ]
-        return sum(terms, torch.zeros((), device=self._device))
+    def _of(self, lesson: Lesson, got: Values, exact: Values) -> Tensor:
+        if self._course.loss is None:
+            terms = (_distance(got[node], exact[node], axis) for node, axis in self._judged)
+            return sum(terms, torch.zeros((), device=self._device))
+
+        def outputs(values: Values) -> list[Tensor]:
+            count = len(lesson.inputs[0])
+            return [values[y] if y in values else torch.stack([constant_value(y)] * count) for y in self._outputs]
+
+        return self._course.loss(
+            outputs(got), outputs(exact) if lesson.labels is None else lesson.labels.to(self._device)
+        )
 
     @torch.no_grad()
     def held_out_loss(self, student: Student, ranks: Ranks) -> float:
@@ -144,12 +139,13 @@ class _Lessons:
         return sum(count * loss for count, loss in totals) / sum(count for count, _ in totals)
 
 
-def _error(got: Tensor, exact: Tensor) -> Tensor:
-    """A mask's infinities count for nothing."""
-    if not (power := exact.square().sum()).isfinite():
-        got, exact = (torch.where(exact.abs() < 1e15, each, 0) for each in (got, exact))
-        power = exact.square().sum()
-    return torch.nn.functional.mse_loss(got, exact, reduction="sum") / power.clamp(min=1e-30)
+def _distance(got: Tensor, exact: Tensor, axis: int | None) -> Tensor:
+    """Between the probabilities, for scores that a softmax takes along the axis. Else the noise over the signal."""
+    if axis is not None:
+        got, exact = ((scores / _TEMPERATURE).log_softmax(axis).clamp(min=-_FAR) for scores in (got, exact))
+        return (exact.exp() * (exact - got)).sum(axis).mean()
+    got, exact = (torch.where(exact.abs() < _FAR, each, 0) for each in (got, exact))  # Not a mask's fills.
+    return (got - exact).square().sum() / exact.square().sum().clamp(min=1e-30)
 
 
 def drawn_from(runs: Sequence[Lesson], count: int, generator: torch.Generator) -> Iterator[list[Lesson]]:

@@ -1,6 +1,20 @@
 """Frozen findings, and their text, JSON and HTML. It needs no torch."""
 
-from .report import Check, Core, CpuOperator, Goal, Layer, LayerCost, Npu, OutputQuality, Placement, Port, Report, State
+from .report import (
+    Check,
+    Core,
+    CpuOperator,
+    Goal,
+    Layer,
+    LayerCost,
+    Npu,
+    OutputQuality,
+    Placement,
+    Port,
+    Report,
+    State,
+    Tried,
+)
 
 __all__ = [
     "Check",
@@ -15,4 +29,5 @@ __all__ = [
     "Port",
     "Report",
     "State",
+    "Tried",
 ]

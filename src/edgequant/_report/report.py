@@ -146,6 +146,18 @@ class Goal:
 
 
 @dataclass(frozen=True)
+class Tried:
+    """A candidate that a budget's search built in full, with its SQNR on the validation samples."""
+
+    means: str
+    sqnr_db: float | None
+    flash_kib: float | None
+    cycles: float | None
+    sram_kib: float | None
+    is_chosen: bool = False
+
+
+@dataclass(frozen=True)
 class Npu:
     """Vela's estimates. Nothing here was measured on hardware, and operators on the CPU count no cycles."""
 
@@ -200,6 +212,7 @@ class Report:
     recipe: str | None = None  # The text of recipe.toml.
     core: Core | None = None
     state: tuple[State, ...] = ()
+    candidates: tuple[Tried, ...] = ()
 
     @property
     def sqnr_db(self) -> float | None:

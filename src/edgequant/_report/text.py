@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from .report import Check, Core, Layer, Npu, OutputQuality, Port, Report
+from .report import Check, Core, Layer, Npu, OutputQuality, Port, Report, Tried
 
 _MOST_LISTED = 5
 
@@ -14,6 +14,7 @@ def as_text(report: Report) -> str:
         "Accuracy": _accuracy(report),
         "Stream": stream(report),
         "Budget": map(str, report.goals),
+        "Tried": map(tried, report.candidates),
         "Error in": map(_share, report.ranking[:_MOST_LISTED]),
         "Try": report.advice,
         "Verified": map(verified, report.checks),
@@ -122,6 +123,17 @@ def stream(report: Report) -> Iterable[str]:
     for state in report.state:
         how = "it accumulates" if state.accumulates else "it only holds past values"
         yield f"state {state.input}, from {state.output}: {state.dtype}; {how}"
+
+
+def tried(candidate: Tried) -> str:
+    forms = {
+        "sqnr_db": "{:.1f} dB",
+        "cycles": "{:,.0f} cycles",
+        "flash_kib": "flash {:,.1f} KiB",
+        "sram_kib": "SRAM {:,.1f} KiB",
+    }
+    figures = (form.format(value) for name, form in forms.items() if (value := getattr(candidate, name)) is not None)
+    return f"{candidate.means}: {', '.join(figures)}" + " (chosen)" * candidate.is_chosen
 
 
 def _share(layer: Layer) -> str:

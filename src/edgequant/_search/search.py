@@ -10,15 +10,19 @@ from edgequant._pipeline.budget import COSTS
 from edgequant._pipeline.flow import Problem, Solution, solve
 from edgequant._pipeline.results import precision_of
 from edgequant._progress import step
+from edgequant._recover import Thinning
+from edgequant._report import Tried
 from edgequant._report.text import counted
 from edgequant._targets import Target
 
 from .allocation import ENOUGH_DB, SRAM, Allocation, Menu, ladder, most_accurate
 from .costs import Probe, narrow_costs, other_costs, wide_costs
 from .space import Space
+from .thinning import fitting, survey
 from .trials import SQNR_GOAL, Trial, judged, least_sqnr_db
 
 _TRIALS_FOR_COSTS, _TRIALS_FOR_FLOORS, _TRIALS_AT_BEST = 4, 6, 2
+_FEW_BITS = 4
 _MARGIN = 0.0025  # Of what the choice can change in a cost. It doubles whenever a build goes over.
 _SPARE_DB = 0.5  # Aimed above min_sqnr_db, since other samples give a slightly different figure.
 _WORTH_DB, _WORTH_PRICE = 0.25, 0.01  # What another build must promise to gain, or to save.
@@ -56,7 +60,8 @@ def search(problem: Problem, baseline: float | None) -> Solution:
         draft.warnings.append(
             "The budget's cycles are the NPU's alone: the operators on the CPU add time that is not counted."
         )
-    return replace(best.solution, goals=best.goals)
+    tried = tuple(replace(each, is_chosen=each == best.described) for each in dict.fromkeys(state.built))
+    return replace(best.solution, goals=best.goals, tried=tried)
 
 
 def _confirmed(trial: Trial, floor: float) -> Trial:
@@ -83,6 +88,7 @@ class _Search:
         if budget.min_sqnr_db is not None and not problem.observed.held_out:
             raise Error("min_sqnr_db is judged on held-out samples, and so few leave none. Pass about a hundred.")
         self.problem, self.budget, self.baseline = problem, budget, baseline
+        self.training = problem.options.training
         self.formats = _telling_formats(problem.options.target)
         self.has_floor = budget.min_sqnr_db is not None or baseline is not None
         self.limits = np.array([getattr(budget, name) or np.inf for name in COSTS], float)
@@ -90,19 +96,53 @@ class _Search:
         self.spare_db = 0.0
         self.trials: list[Trial] = []
         self.notes: list[str] = []
+        self.built: list[Tried] = []
         self.builds = 0
         with step("Measuring each layer's costs"):
             self._survey()
 
     def best(self) -> Trial:
         effort, most = self.problem.options.effort, _TRIALS_FOR_FLOORS if self.has_floor else _TRIALS_FOR_COSTS
+        assert effort
+        self.problem = self.problem.but(training=None, thinning=Thinning())
         found = self.run("fast" if effort == "fast" else "default", most)
-        if effort != "best":
+        found = self._thinned(found) if self._may_thin(found) else found
+        if (effort != "best" and not self.training) or not found.fits:
             return found
-        learned = self.run("best", _TRIALS_AT_BEST, first=found.choice)
+        self.problem = self.problem.but(training=self.training, thinning=found.solution.problem.options.thinning)
+        if self.problem.options.thinning:
+            self._try(found.choice, effort)
+            learned = self.trials[-1]
+        else:
+            learned = self.run(effort, _TRIALS_AT_BEST, first=found.choice)
         if learned.shortfall <= found.shortfall:
             return learned
-        self.notes.append("No build at effort 'best' met the budget, so this one has the default effort.")
+        lost = "with training" if self.training else "at effort 'best'"
+        self.notes.append(f"No build {lost} met the budget, so this one is without.")
+        return found
+
+    def _may_thin(self, found: Trial) -> bool:
+        """Bits alone do better as long as they fit, and few need be narrow."""
+        options, levels = self.problem.options, self.space.levels
+        is_over = self.menu.totals(self.menu.plain)[:SRAM] > self.limits[:SRAM]
+        if not (is_over.any() and self.problem.observed.evidence) or options.any_shape or levels[0].dynamic:
+            return False
+        is_starved = any(levels[found.choice.levels[at]].weight_bits < _FEW_BITS for at in self.space.weighted.values())
+        return bool(found.shortfall) or (is_starved and not self.has_floor)
+
+    def _thinned(self, found: Trial) -> Trial:
+        """A build with sparse layers or fewer channels, if it beats the one that bits alone gave."""
+        effort, unthinned = found.solution.problem.options.effort, self.problem
+        assert effort
+        with step("Weighing sparsity and fewer channels"):
+            thin = survey(unthinned, self.space, self.menu, self.plain, self._probe)
+            for choice, thinning in fitting(thin, self.menu, self.limits, self._probe):
+                self.problem = unthinned.but(thinning=thinning)
+                self._try(choice, effort)
+                trial = self.trials[-1]
+                found = min(found, trial, key=lambda each: (each.shortfall, -each.sqnr_db))
+                if trial.fits:
+                    break
         return found
 
     def run(self, effort: str, most: int, first: Allocation | None = None) -> Trial:
@@ -129,7 +169,8 @@ class _Search:
             graph, plan, options.target, options.selection, options.group_size, keep_ports=options.io == "uint8"
         )
         self.on_cpu = _on_cpu(base)
-        plain, count = Probe.of(self.space, base), len(self.space.layers)
+        self.plain = plain = Probe.of(self.space, base)
+        count = len(self.space.layers)
         top = (len(self.space.levels) - 1,) * count
         narrow = wide = narrow_costs(self.space, plain, self._probe)
         if self.space.tensors:
@@ -145,10 +186,10 @@ class _Search:
         self.menu = Menu(np.stack([narrow, wide], 2), other_costs(plain), weights, tensors, self.space.needs, other)
 
     def _quick(self, problem: Problem) -> Solution:
-        return solve(problem.but(effort="fast"), self.formats)
+        return solve(problem.but(effort="fast", training=None), self.formats)
 
-    def _probe(self, choice: Allocation) -> Solution:
-        return self._quick(self.problem.but(selection=self.space.selected(choice)))
+    def _probe(self, choice: Allocation, thinning: Thinning | None = None) -> Solution:
+        return self._quick(self.problem.but(selection=self.space.selected(choice), thinning=thinning or Thinning()))
 
     def _keep_narrow(self, cause: str) -> None:
         self.space = self.space.keeping_narrow(self.space.layers)
@@ -169,6 +210,9 @@ class _Search:
             return
         measured = solution.validated()
         self.trials.append(judged(choice, solution, measured, self.baseline, self.spare_db))
+        self.built.append(self.trials[-1].described)
+        if solution.problem.options.thinning:
+            return
         self._correct_costs(choice, solution.candidate.costs)
         if self.builds == 1 and effort != "fast":  # Recovery helps some layers far more than others.
             weights, tensors, other = self.space.errors(solution.sensitivity(), choice)

@@ -10,7 +10,8 @@ from edgequant._pipeline.budget import COSTS, Budget, score
 from edgequant._pipeline.candidate import Measured
 from edgequant._pipeline.flow import Solution
 from edgequant._pipeline.results import build_of, precision_of
-from edgequant._report import Goal
+from edgequant._report import Goal, Tried
+from edgequant._report.text import counted
 
 from .allocation import Allocation
 
@@ -28,6 +29,7 @@ class Trial:
     solution: Solution
     goals: tuple[Goal, ...]
     sqnr_db: float  # The low end of its interval.
+    described: Tried
 
     @property
     def fits(self) -> bool:
@@ -57,7 +59,21 @@ def judged(
         least = round(baseline - float(budget.max_drop), 6)  # A drop of just max_drop must not fail by an ulp.
         build = build_of(candidate, precision_of(solution), measured)
         goals.append(Goal("metric", least, round(score(budget, build), 6), is_floor=True))
-    return Trial(choice, solution, tuple(goals), decibels)
+    return Trial(choice, solution, tuple(goals), decibels, _described(solution, measured))
+
+
+def _described(solution: Solution, measured: Measured) -> Tried:
+    options, costs = solution.problem.options, solution.candidate.draft.costs
+    removed = sum(map(len, options.thinning.removed.values()))
+    means = [
+        precision_of(solution),
+        *[counted(len(options.thinning.sparse), "sparse layer")] * bool(options.thinning.sparse),
+    ]
+    means += [f"{counted(removed, 'channel')} fewer"] * bool(removed)
+    means += ["trained"] * bool(options.training or options.effort == "best")
+    decibels = min((output.sqnr_db for output in measured.outputs), default=None)
+    flash, cycles, sram = (float(costs[name]) if name in costs else None for name in COSTS)
+    return Tried(", ".join(means), decibels, flash, cycles, sram)
 
 
 def least_sqnr_db(measured: Measured) -> float:

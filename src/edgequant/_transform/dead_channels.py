@@ -6,6 +6,7 @@ resolves, or if intervals show that a clamp never lets it through.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -89,13 +90,18 @@ def _weigh(tracks: Tracks) -> tuple[dict[fx.Node, Tensor], dict[fx.Node, Tensor]
         columns[node] = given.variation.clone().requires_grad_()
         sums[node], low, high = _weighted(call, given._replace(variation=columns[node]))
         variation = sums[node] / sums[node].detach().max().clamp(min=1e-200)
-        # Each layer counts anew, or long chains would drift towards nothing.
-        variation.register_hook(lambda pull, own=variation.detach(): pull / (pull * own).max().clamp(min=1e-100))
-        columns[node].retain_grad(), sums[node].retain_grad()
+        variation.register_hook(partial(_renewed, variation.detach()))
+        columns[node].retain_grad()
+        sums[node].retain_grad()
         bounds[node] = Bounds(variation, low, high)
     if tracks.ends:
         torch.stack([bounds[node].variation.sum() for node in tracks.ends]).sum().backward()
     return columns, sums
+
+
+def _renewed(variation: Tensor, gradient: Tensor) -> Tensor:
+    """A layer's most important channel counts as 1, or long chains would drift towards nothing."""
+    return gradient / (gradient * variation).max().clamp(min=1e-100)
 
 
 def _free(node: fx.Node, axis: int) -> Bounds:

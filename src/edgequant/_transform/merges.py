@@ -36,7 +36,7 @@ class _Map(NamedTuple):
 
 def merge_layers(module: fx.GraphModule, may_merge: MayMerge) -> dict[str, str]:
     """For each module whose operator went, that of the layer which took it in."""
-    merged = {}
+    merged: dict[str, str] = {}
     for node in list(module.graph.nodes):
         if node.users and WIDE not in node.meta and (found := _in_a_row(node) or _side_by_side(node)):
             whole, host, parts = found

@@ -14,7 +14,7 @@ _BEST_DB = 200.0  # Stands for no error at all: JSON has no infinity.
 
 @dataclass(frozen=True)
 class Run:
-    """One call of the model: its inputs, and the outputs that the file should give. A decoder's are too many to keep."""
+    """One call of the model: its inputs, and the outputs that the file should give. A decoder's are not kept."""
 
     inputs: tuple[np.ndarray, ...]
     outputs: tuple[np.ndarray, ...]

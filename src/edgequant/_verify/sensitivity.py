@@ -17,7 +17,7 @@ from edgequant._build.manifest import StatePair, shown_outputs
 from edgequant._capture import run_node, run_stacked
 from edgequant._errors import Error
 from edgequant._numerics import QParams
-from edgequant._ops import Weighted, is_float, read, size_of
+from edgequant._ops import Weighted, is_float, read, shape_of, size_of
 from edgequant._progress import step
 from edgequant._quantize.calibration import chunk_size
 
@@ -92,6 +92,23 @@ def rounding_errors(
             del exact, gradients
             advance(1)
     return [error / len(runs) for error in errors]
+
+
+def channel_weights(
+    module: fx.GraphModule, layers: Sequence[Weighted], runs: Sequence[Sequence[Any]], seed: int
+) -> dict[fx.Node, torch.Tensor]:
+    """For each output channel of each layer: what noise of power 1 in it adds to the outputs', over their power."""
+    count, generator = max(affordable_runs(module.graph), 3 * _FEWEST_RUNS), torch.Generator().manual_seed(seed)
+    size, runs = chunk_size(module.graph), runs[:count]
+    found = {call.node: torch.zeros(shape_of(call.node)[call.axis]) for call in layers}
+    with torch.inference_mode(False):
+        for start in range(0, len(runs), size):
+            inputs = [torch.stack(list(map(torch.as_tensor, x))) for x in zip(*runs[start : start + size], strict=True)]
+            gradients = _gradients(module, inputs, generator, ())[1]
+            for call in (call for call in layers if call.node in gradients):
+                powers = gradients[call.node].movedim(call.axis, 0).flatten(1).square().sum(1)
+                found[call.node] = found[call.node] + powers.nan_to_num(0, 0, 0) * len(inputs[0]) / len(runs)
+    return found
 
 
 def affordable_runs(graph: fx.Graph) -> int:

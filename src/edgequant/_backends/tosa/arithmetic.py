@@ -30,7 +30,7 @@ def mul(p: Program, node: Node) -> Value:
 
 
 def quotient(p: Program, node: Node) -> Value:
-    return p.binary("INTDIV", *(p[x] for x in node.inputs))
+    return p.binary("INTDIV", p[node.inputs[0]], p[node.inputs[1]])
 
 
 def maximum_or_minimum(p: Program, node: Node) -> Value:

@@ -1,7 +1,7 @@
 """An ExecuTorch program for its XNNPACK delegate, verified in ExecuTorch's runtime."""
 
-import itertools
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,15 +14,16 @@ from edgequant._backends.executorch.runtime import open_executorch
 from edgequant._backends.job import Draft, Job
 from edgequant._backends.protocol import Backend, Host
 from edgequant._build.calls import Arrays, Runner
-from edgequant._build.decoding import read
+from edgequant._build.decoding import read, read_each
 from edgequant._progress import step
 from edgequant._quantize.float_operators import operator_name
 from edgequant._quantize.insertion import WIDER
 from edgequant._report.report import Check
 from edgequant._targets import Target
 from edgequant._verify.outputs import compare_outputs
+from edgequant._verify.quality import Run
 
-from .cache import add_cache, for_text_runner
+from .cache import add_cache, answer_last_token, for_text_runner
 from .delegation import delegate, undelegated
 from .float_forms import respell_floats
 from .forms import prepare
@@ -46,6 +47,7 @@ class Xnnpack(Backend[None]):
             interface = interface_of(job, module.graph)
             if decoder := job.captured.decoder:
                 add_cache(module.graph, decoder)
+                answer_last_token(module.graph)
                 interface = for_text_runner(interface, decoder)
             program = delegate(module, interface)
         add_program(draft, program, interface, in_float)
@@ -58,16 +60,18 @@ class Xnnpack(Backend[None]):
             runner, runs = open_executorch(draft.files["pte"][1]), job.affordable_runs(1e9, 2)[:16]
             ports, whole = (draft.inputs, draft.outputs), runner
             if decoder := job.captured.decoder:
-                runs, whole = (
-                    [max(runs, key=lambda run: run.inputs[0].size)],
-                    partial(_in_pieces, runner, decoder.chunk),
-                )
+                ids, start = max((run.inputs for run in job.runs), key=lambda inputs: inputs[0].size)
+                runs = [Run((ids[:, : decoder.chunk * 5 // 4], start), ())]
+                ports = draft.inputs, (replace(draft.outputs[0], dynamic_axes=(1,)),)
+                whole = partial(_in_pieces, runner, decoder.chunk)
             decibels, steps = compare_outputs(job.simulation, ports, runs, whole, f"{FILE} in {_RUNTIME}")
         draft.checks.append(Check(FILE, _RUNTIME, len(draft.outputs), steps, decibels))
         return Host(runner, _RUNTIME, job.affordable(2e10, 16))
 
 
 def _in_pieces(runner: Runner, chunk: int, inputs: Arrays) -> Arrays:
-    """A text's logits, from single tokens and from chunks of several sizes."""
-    sizes = itertools.cycle([min(3, chunk), 1, 1, chunk])
-    return [np.concatenate([*read(runner, inputs[0][0], sizes)])[None]]
+    """A text's logits. Those of its end come first, from a cache that was filled in chunks."""
+    start, end = np.split(inputs[0][0], [max(inputs[0].size * 7 // 8, 1)])
+    read(runner, start, chunk)
+    last = read_each(runner, end, len(start))
+    return [np.concatenate([read_each(runner, start), last])[None]]

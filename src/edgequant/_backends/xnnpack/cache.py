@@ -11,6 +11,7 @@ from edgequant._backends.executorch.interface import Interface
 from edgequant._backends.executorch.runtime import load_attention_kernels
 from edgequant._build.manifest import Decoder
 from edgequant._capture.edits import insert, substitute
+from edgequant._capture.spelling import is_quantization
 from edgequant._ops import arguments, shape_of
 from edgequant._torch import aten
 
@@ -31,6 +32,18 @@ def add_cache(graph: fx.Graph, decoder: Decoder) -> None:
         substitute(node, insert(node, _attend, query, key, value, *caches, start, scale, like=node))
 
 
+def answer_last_token(graph: fx.Graph) -> None:
+    """The head is a fifth of a small model's work, and of a prompt only the last token's logits are wanted."""
+    head: Any = graph.find_nodes(op="call_function", target=aten.linear.default)[-1]
+    x = head.args[0]
+    while is_quantization(x):
+        x = x.args[0]
+    readers = [user for user in x.users if user is head or is_quantization(user)]
+    last = insert(min(readers), aten.slice.Tensor, x, 1, -1)
+    for reader in readers:
+        reader.replace_input_with(x, last)
+
+
 def for_text_runner(interface: Interface, decoder: Decoder) -> Interface:
     """It takes `get_max_seq_len` tokens of a prompt at a time."""
     methods: dict[str, Any] = {
@@ -43,7 +56,11 @@ def for_text_runner(interface: Interface, decoder: Decoder) -> Interface:
     }
     methods |= {} if decoder.bos_id is None else {"get_bos_id": decoder.bos_id}
     methods |= {"get_eos_ids": list(decoder.eos_ids)} if decoder.eos_ids else {}
-    return replace(interface, bounds=({1: decoder.chunk}, {}), constant_methods=methods, notes=(KERNELS,))
+    shape = 1, 1, interface.outputs[0].shape[-1]
+    logits = replace(interface.outputs[0], model_shape=shape, shape=shape, dynamic_axes=())
+    return replace(
+        interface, outputs=(logits,), bounds=({1: decoder.chunk}, {}), constant_methods=methods, notes=(KERNELS,)
+    )
 
 
 def _attend(query: Tensor, key: Tensor, value: Tensor, keys: Tensor, values: Tensor, start: int, scale: Any) -> Tensor:

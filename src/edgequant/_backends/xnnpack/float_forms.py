@@ -1,4 +1,4 @@
-"""Float operators in forms that XNNPACK takes, above all with dynamic sizes. Each that it leaves cuts a delegate in two."""
+"""Float operators in forms that XNNPACK takes, also with dynamic sizes. Each that it leaves cuts a delegate in two."""
 
 from typing import Any
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from functools import partial
 from typing import Any
 
 import torch
@@ -68,8 +69,8 @@ def _scattered(x: Tensor, axis: int, chosen: Tensor, values: Tensor | float, add
     return _written(x.reshape(-1, 1), places.flatten(), rows.reshape(-1, 1), adds).reshape(x.shape)
 
 
-decomposes(aten.scatter.src, aten.scatter.value)(lambda *given: _scattered(*given, False))
-decomposes(aten.scatter_add.default)(lambda *given: _scattered(*given, True))
+decomposes(aten.scatter.src, aten.scatter.value)(partial(_scattered, adds=False))
+decomposes(aten.scatter_add.default)(partial(_scattered, adds=True))
 
 
 def _undoes_a_pool(node: fx.Node) -> bool:
@@ -111,7 +112,7 @@ def fold(x: Tensor, sizes: list[int], *geometry: Any) -> Tensor:
 
 @decomposes(aten.embedding_bag.padding_idx, aten.embedding_bag.default, always=True)
 def embedding_bag(table: Tensor, ids: Tensor, offsets: Tensor, _: bool, mode: int, *rest: Any) -> tuple[Tensor, ...]:
-    _, factors, has_last, padding = (*rest, None)[:4]
+    factors, has_last, padding = (*rest, None)[1:4]
     if len(offsets) * len(ids) * (table.shape[1] if mode == _MAX else 1) > _MOST_PAIRS:
         raise Unsupported(f"it would compare {len(offsets):,} bags with {len(ids):,} ids, which is too many")
     edges = torch.cat([offsets[: -1 if has_last else None], torch.full((1,), len(ids), dtype=offsets.dtype)])
