@@ -43,6 +43,17 @@ def ids():
     return torch.randint(20, (1, 6))
 
 
+def off_edges():
+    """Far from every multiple of a half."""
+    return torch.randint(-12, 12, (3, 8)) / 2 + uniform(3, 8, low=0.15, high=0.35)
+
+
+def distinct(*shape):
+    """Several steps apart, so that rounding makes no ties."""
+    count = torch.Size(shape).numel()
+    return lambda: torch.randperm(count).reshape(shape) / count
+
+
 def mask(length=6):
     return lambda: (torch.arange(length) < torch.randint(2, length + 1, (1, 1))).long()
 
@@ -248,6 +259,47 @@ FAMILIES = {
         "avg_pool3d_divisor": positive(nn.AvgPool3d(2, divisor_override=3), VOLUME),
         "adaptive_avg_pool3d": positive(nn.AdaptiveAvgPool3d((2, 3, 4)), VOLUME),
         "local_response_norm": row(nn.LocalResponseNorm(3, alpha=0.5)),
+    },
+    "roundings": {
+        **{name: row(getattr(torch, name), off_edges) for name in ("floor", "ceil", "round", "trunc")},
+        "floor_divide": row(lambda x: x // -2, off_edges),
+        "remainder": row(lambda x: x % 3 + x.fmod(2), off_edges, floor=30),
+        "to_integers": row(lambda x: (x.long(), x.floor().int()), off_edges, floor=99),
+        "integer_quotients": row(
+            lambda n: ((n - 9) // 4, (n - 9) % -3, n.div(7, rounding_mode="trunc")), ids, floor=99
+        ),
+        "power_of_tensors": positive(lambda x, y: x ** (y / 3), IMAGE, IMAGE, floor=28),
+        "negative_base": row(lambda x: (x - 2) ** torch.tensor([2.0, 3.0, 1.0]), (1, 5, 3), floor=28),
+        "atan2": row(lambda y, x: torch.atan2(y, x + 0.1), off_edges, off_edges, floor=30),
+        "mean_in_float64": positive(lambda x: x.mean(-1, dtype=torch.float64)),
+    },
+    "orderings": {
+        "topk": row(lambda x: tuple(x.topk(3)), distinct(2, 20)),
+        "least_of_ties": row(lambda x: x.relu().topk(8, 0, largest=False).values + 1, (12, 3)),
+        "sort": row(lambda x: tuple(x.sort(0, descending=True)), distinct(11, 3)),
+        "median": row(lambda x: tuple(x.median(1)), distinct(3, 6)),
+        "pool_indices": row(nn.MaxPool2d(3, 2, 1, return_indices=True, ceil_mode=True), distinct(1, 2, 5, 6)),
+        "adaptive_pool3d": row(nn.AdaptiveMaxPool3d((2, 1, 3), return_indices=True), distinct(1, 1, 3, 4, 5)),
+        "unpool": row(lambda x: F.max_unpool2d(*F.max_pool2d_with_indices(x, 3, 2), 3, 2), distinct(1, 2, 5, 7)),
+    },
+    "scatters": {
+        "index_put": row(lambda x, at, y: x.index_put((at[0, :1] - 20,), y), (20, 3), ids, (3,)),
+        "index_add": row(lambda x, at, y: x.index_add(1, at[0], y, alpha=2), (2, 20), ids, (2, 6), floor=30),
+        "scatter_add": row(lambda x, at, y: x.scatter_add(1, at, y), (1, 20), ids, (1, 6), floor=30),
+        **{
+            f"bag_{mode}": row(nn.EmbeddingBag(20, 5, mode=mode, padding_idx=3), ids, floor=30)
+            for mode in ("mean", "max")
+        },
+        "fold": row(nn.Fold((7, 8), (3, 2), (1, 2), 1, 2), (1, 12, 16)),
+        "grid_sample": row(
+            lambda x, at: F.grid_sample(x, at * 1.2, align_corners=True), (2, 3, 4, 5), (2, 3, 2, 2), floor=27
+        ),
+        "computed_kernel": row(lambda x, w: F.conv2d(x, w, None, (2, 1), (0, 1), groups=2), IMAGE, (6, 2, 3, 2)),
+        "transposed3d": row(nn.ConvTranspose3d(4, 6, (3, 2, 3), 2, (1, 0, 1), (1, 0, 0), 2), (1, 4, 3, 4, 5)),
+        "resize3d": row(lambda x: F.interpolate(x, (3, 5, 4), mode="trilinear") + F.interpolate(x, (3, 5, 4)), VOLUME),
+        "losses": row(lambda x, y: (F.mse_loss(x, y), F.huber_loss(x, y, delta=0.5), F.l1_loss(x, y)), SIGNAL, SIGNAL),
+        "cross_entropy": row(lambda x, at: F.cross_entropy(x, at[0], ignore_index=3), (6, 20), ids),
+        "binary_entropy": row(lambda x, y: F.binary_cross_entropy_with_logits(x, y.sigmoid()), SIGNAL, SIGNAL),
     },
     "rarities": {
         **{name: row(getattr(torch, name)) for name in ("tan", "sinh", "cosh", "asinh", "exp2")},

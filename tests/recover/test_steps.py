@@ -39,7 +39,7 @@ def observed(model, samples, precision="a8w8"):
 def fits(model, samples, precision="a8w8"):
     """Rounded to nearest, and recovered."""
     plain, *data = observed(model, samples, precision)
-    return plain, recover(plain, *data, CPU, 0, learn=False)
+    return plain, recover(plain, *data, CPU, 0)
 
 
 def simulated(fit, samples):

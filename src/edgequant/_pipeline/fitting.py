@@ -8,9 +8,10 @@ from edgequant._quantize.insertion import insert_qdq
 from edgequant._quantize.plan import Plan
 from edgequant._quantize.widening import listed
 from edgequant._recover import Fit, nearest, recover
+from edgequant._recover.lessons import Course
 from edgequant._recover.ranks import Ranks, joined
 from edgequant._recover.thinning import masked, without_removed
-from edgequant._recover.training import Course, train
+from edgequant._recover.training import train
 from edgequant._verify.sensitivity import affordable_runs
 from edgequant._verify.streams import graph_player, noise_share, played
 

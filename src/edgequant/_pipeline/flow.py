@@ -29,7 +29,7 @@ from edgequant._quantize.plan import Plan
 from edgequant._quantize.planner import make_plan
 from edgequant._quantize.widening import widening_notes
 from edgequant._recover import Fit
-from edgequant._recover.training import Course
+from edgequant._recover.lessons import Course
 from edgequant._report import Goal, Placement, Tried
 from edgequant._transform.joined_outputs import widen_joined_outputs
 from edgequant._verify.quality import Run

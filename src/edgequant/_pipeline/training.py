@@ -16,7 +16,7 @@ from edgequant._capture import Captured
 from edgequant._data.draws import one_in
 from edgequant._errors import Error, users_code
 from edgequant._recover.evidence import Chunk, Pool
-from edgequant._recover.training import Course, Lesson, drawn_from, stacked
+from edgequant._recover.lessons import Course, Lesson, drawn_from, stacked
 from edgequant._verify.quality import Run
 
 from .arguments import whole_number

@@ -16,7 +16,7 @@ from edgequant._data.samples import Samples
 from edgequant._data.tensors import plain, tensors_of
 from edgequant._data.texts import texts_in
 from edgequant._errors import Error
-from edgequant._recover.training import Lesson
+from edgequant._recover.lessons import Lesson
 
 from .options import Options
 from .training import Reading

@@ -33,6 +33,11 @@ class Ranks:
             dist.all_gather_object(found, value)
         return found
 
+    def mean(self, values: torch.Tensor) -> torch.Tensor:
+        if self.count > 1:
+            dist.all_reduce(values)
+        return values / self.count
+
     def that_of_the_first(self, fit: Fit) -> Fit:
         """Each process has recovered a fit of its own, and the smallest difference would grow."""
         if self.count == 1:

@@ -1,86 +1,71 @@
 """The one learning loop: the whole quantized model is tuned, and its best state on held-out samples is kept."""
 
+import copy
 import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
-from edgequant._capture import constant_value
-from edgequant._ops import is_float, size_of
 from edgequant._progress import step
-from edgequant._quantize.plan import Plan
 
-from .answers import judged_nodes
-from .augmentation import augmented
-from .evidence import Chunk
 from .fit import Fit
+from .lessons import Course, Lessons
 from .ranks import Ranks
-from .simulation import Simulator, Values, varying
 from .student import Student
 
-_TEMPERATURE, _FAR = 2.0, 1e15
+_LEAST_HOLD = 0.1
+_ASTRAY, _MORE_CAUTION = 1.1, 8.0  # So much worse than at the start, it goes back to its best and holds harder.
 _CHECKS, _WARM_UP = 10, 20
-_MOST_RUNS, _BATCH_VALUES = 32, 100 << 20
 # For a weight, in steps; for a scale's logarithm; and for a bias, in its own unit.
-_STEP_RATE, _SCALE_RATE, _BIAS_RATE = 0.02, 2e-3, 2e-3
-
-
-class Lesson(NamedTuple):
-    """Stacked runs of one shape, with what the user's loss is to get beside their outputs."""
-
-    inputs: Chunk
-    labels: Tensor | None = None
-
-
-@dataclass(frozen=True)
-class Course:
-    """`batches` draws so many runs at a time, without end. `loss` takes the outputs and labels, or the float ones."""
-
-    batches: Callable[[int, torch.Generator], Iterator[Sequence[Lesson]]]
-    held_out: Sequence[Lesson]
-    steps: int
-    loss: Callable[[list[Tensor], Any], Tensor] | None = None
-    pace: float = 1.0
+_STEP_RATE, _SCALE_RATE, _BIAS_RATE = 0.03, 1e-3, 1e-3
 
 
 def train(fit: Fit, course: Course, device: torch.device, seed: int, ranks: Ranks) -> tuple[Fit, float, float]:
     """The best fit, with the held-out loss at the start and at the best."""
     with torch.inference_mode(False):
-        fit = ranks.that_of_the_first(fit)
-        lessons, generator = _Lessons(fit, course, device), torch.Generator().manual_seed(seed + ranks.own)
+        fit, generator = ranks.that_of_the_first(fit), torch.Generator().manual_seed(seed + ranks.own)
+        lessons = Lessons(fit, course, device)
         batches = course.batches(lessons.runs, generator)
         student = Student(fit, lessons.given(course.held_out[0].inputs), device)
-        shared = ranks.in_step(student)
         first = least = lessons.held_out_loss(student, ranks)
-        if not (student.weights and math.isfinite(first)):
+        if not (student.weights and (course.loss or first > 0) and math.isfinite(first)):
             return fit, first, least
+        curvatures = {} if course.loss else lessons.curvatures(student, batches, generator, ranks)
+        shared, best, caution = ranks.in_step(student), copy.deepcopy(student.state_dict()), 1.0
         optimizer = torch.optim.Adam(_rates(student, course.pace), betas=(0.9, 0.99), eps=1e-12)
         schedule = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda done: min((done + 1) / _WARM_UP, 1) * (1 + math.cos(math.pi * done / course.steps)) / 2
         )
         with step("Training", course.steps) as advance:
             for done, batch in zip(range(1, course.steps + 1), batches, strict=False):
+                optimizer.zero_grad()
                 with torch.enable_grad():
-                    loss = lessons.loss(shared, batch, generator)
-                    if not loss.requires_grad:
-                        break
-                    optimizer.zero_grad()
-                    loss.backward()
-                if torch.nn.utils.get_total_norm(
-                    [p.grad for p in student.parameters() if p.grad is not None]
-                ).isfinite():
+                    lessons.loss(shared, batch, generator).backward()
+                _hold(curvatures, caution * max(done / course.steps, _LEAST_HOLD))
+                if all(each.grad is None or each.grad.isfinite().all() for each in student.parameters()):
                     optimizer.step()
                 schedule.step()
                 student.keep_in_range()
                 if done * _CHECKS % course.steps < _CHECKS:
-                    found = lessons.held_out_loss(student, ranks)
-                    if found < least:
-                        least, fit = found, student.frozen()
+                    if (found := lessons.held_out_loss(student, ranks)) < least:
+                        least, fit, best = found, student.frozen(), copy.deepcopy(student.state_dict())
+                    elif curvatures and not found < _ASTRAY * first:
+                        student.load_state_dict(best)
+                        caution *= _MORE_CAUTION
                 advance(1)
     return fit, first, least
+
+
+def _hold(curvatures: Mapping[Tensor, Tensor], strength: float) -> None:
+    """Pull each weight back to its integer. At a strength of 1, it flips only where the gradient pays for a step.
+
+    Else any steady gradient would flip it, and flip it back, which undoes what rounding with feedback had won.
+    """
+    for steps, curvature in curvatures.items():
+        if steps.grad is not None:
+            steps.grad.addcmul_(curvature, steps.detach() - steps.detach().round(), value=strength)
 
 
 def _rates(student: Student, pace: float) -> list[dict[str, Any]]:
@@ -89,81 +74,4 @@ def _rates(student: Student, pace: float) -> list[dict[str, Any]]:
         {"params": [weight.steps for weight in weights], "lr": pace * _STEP_RATE},
         {"params": [weight.stretch for weight in weights], "lr": pace * _SCALE_RATE},
         {"params": [bias.shift for bias in student.biases.values()], "lr": pace * _BIAS_RATE},
-    ]
-
-
-class _Lessons:
-    """Without a loss of the user's, the student learns the float model's outputs, on augmented inputs."""
-
-    def __init__(self, fit: Fit, course: Course, device: torch.device) -> None:
-        self._course, self._device, graph = course, device, fit.module.graph
-        self._nodes, self._inputs = varying(graph), graph.find_nodes(op="placeholder")
-        self._teacher, self._judged = Simulator(Plan(), {}, {}, device), judged_nodes(graph)
-        results: Any = graph.output_node().args[0]
-        self._outputs: list[fx.Node] = list(results) if course.loss else [node for node, _ in self._judged]
-        self._kept = [node for node in dict.fromkeys(self._outputs) if node in self._nodes]
-        traced = sum(map(size_of, self._inputs)) or 1
-        larger = max(sum(x[0].numel() for x in course.held_out[0].inputs) / traced, 1)  # With dynamic shapes.
-        values = larger * sum(size_of(node) for node in self._nodes if is_float(node))
-        self.runs = min(max(int(_BATCH_VALUES / max(values, 1)), 1), _MOST_RUNS)
-
-    def given(self, chunk: Chunk) -> Values:
-        return {node: x.to(self._device) for node, x in zip(self._inputs, chunk, strict=True)}
-
-    def loss(self, student: torch.nn.Module, batch: Sequence[Lesson], generator: torch.Generator | None) -> Tensor:
-        """With a generator it is for a step, and without one for a verdict."""
-        is_varied = self._course.loss is None
-        given = [self.given(augmented(x.inputs, generator) if generator and is_varied else x.inputs) for x in batch]
-        got = [dict(zip(self._kept, values, strict=True)) for values in student(given, self._kept)]
-        with torch.no_grad():
-            exact = self._teacher.run(self._nodes, given, self._kept) if batch[0].labels is None else given
-        return torch.stack(list(map(self._of, batch, got, exact))).mean()
-
-    def _of(self, lesson: Lesson, got: Values, exact: Values) -> Tensor:
-        if self._course.loss is None:
-            terms = (_distance(got[node], exact[node], axis) for node, axis in self._judged)
-            return sum(terms, torch.zeros((), device=self._device))
-
-        def outputs(values: Values) -> list[Tensor]:
-            count = len(lesson.inputs[0])
-            return [values[y] if y in values else torch.stack([constant_value(y)] * count) for y in self._outputs]
-
-        return self._course.loss(
-            outputs(got), outputs(exact) if lesson.labels is None else lesson.labels.to(self._device)
-        )
-
-    @torch.no_grad()
-    def held_out_loss(self, student: Student, ranks: Ranks) -> float:
-        totals = [(len(each.inputs[0]), float(self.loss(student, [each], None))) for each in self._course.held_out]
-        totals = [pair for pairs in ranks.from_all(totals) for pair in pairs]
-        return sum(count * loss for count, loss in totals) / sum(count for count, _ in totals)
-
-
-def _distance(got: Tensor, exact: Tensor, axis: int | None) -> Tensor:
-    """Between the probabilities, for scores that a softmax takes along the axis. Else the noise over the signal."""
-    if axis is not None:
-        got, exact = ((scores / _TEMPERATURE).log_softmax(axis).clamp(min=-_FAR) for scores in (got, exact))
-        return (exact.exp() * (exact - got)).sum(axis).mean()
-    got, exact = (torch.where(exact.abs() < _FAR, each, 0) for each in (got, exact))  # Not a mask's fills.
-    return (got - exact).square().sum() / exact.square().sum().clamp(min=1e-30)
-
-
-def drawn_from(runs: Sequence[Lesson], count: int, generator: torch.Generator) -> Iterator[list[Lesson]]:
-    """Each of some single runs once, in random batches. The last is filled up from the first."""
-    order = torch.randperm(len(runs), generator=generator).tolist()
-    for start in range(0, len(runs), count := min(count, len(runs))):
-        yield stacked([runs[index] for index in (order + order)[start : start + count]])
-
-
-def stacked(runs: Sequence[Lesson]) -> list[Lesson]:
-    """One lesson for each shape."""
-    alike: dict[tuple[torch.Size, ...], list[Lesson]] = {}
-    for run in runs:
-        alike.setdefault(tuple(x.shape for x in run.inputs), []).append(run)
-    return [
-        Lesson(
-            tuple(map(torch.cat, zip(*(run.inputs for run in same), strict=True))),
-            None if same[0].labels is None else torch.cat([run.labels for run in same if run.labels is not None]),
-        )
-        for same in alike.values()
     ]

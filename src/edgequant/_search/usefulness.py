@@ -34,7 +34,8 @@ class Family:
 class Reader:
     """A layer, with what is left of its weight and of the inverse covariance of its input."""
 
-    def __init__(self, call: Weighted, rows: Tensor, weights: Tensor) -> None:
+    def __init__(self, call: Weighted, rows: Tensor, weights: Tensor, smoothness: float) -> None:
+        self.smoothness = smoothness  # A lost channel is a smooth error, while sparsity leaves a rough one.
         rows = rows.double() - rows.mean(0)
         moments = rows.T @ rows / len(rows)
         power = moments.diagonal()
@@ -48,7 +49,10 @@ class Reader:
 
 
 def readers_of(
-    module: fx.GraphModule, layers: Sequence[Weighted], chunks: Sequence[Chunk], weights: dict[fx.Node, Tensor]
+    module: fx.GraphModule,
+    layers: Sequence[Weighted],
+    chunks: Sequence[Chunk],
+    weights: dict[fx.Node, tuple[Tensor, float]],
 ) -> dict[fx.Node, Reader]:
     rows: dict[tuple[fx.Node, int], list[Tensor]] = {(call.inputs[0], call.axis): [] for call in layers}
 
@@ -61,7 +65,7 @@ def readers_of(
     for chunk in chunks:
         run_stacked(module, chunk, visit)
     seen = ((call, rows[call.inputs[0], call.axis]) for call in layers)
-    return {call.node: Reader(call, torch.cat(found), weights[call.node]) for call, found in seen if found}
+    return {call.node: Reader(call, torch.cat(found), *weights[call.node]) for call, found in seen if found}
 
 
 def families(tracks: Tracks, readers: dict[fx.Node, Reader], layers: Sequence[Weighted]) -> list[Family]:
@@ -89,7 +93,8 @@ def _counts(width: int) -> list[int]:
 def _least_useful(readers: Sequence[tuple[Reader, Tensor]], ids: Tensor, count: int) -> tuple[list[int], list[float]]:
     """One at a time: what a channel did passes to those that can stand in for it, which then count for more."""
     states = [
-        (reader.weight.T @ reader.weight, reader.inverse.clone(), read == ids[:, None]) for reader, read in readers
+        (reader.weight.T @ reader.weight * reader.smoothness, reader.inverse.clone(), read == ids[:, None])
+        for reader, read in readers
     ]
     gone, order, errors = torch.zeros(len(ids), dtype=torch.bool), [], []
     for _ in range(count):

@@ -96,19 +96,24 @@ def rounding_errors(
 
 def channel_weights(
     module: fx.GraphModule, layers: Sequence[Weighted], runs: Sequence[Sequence[Any]], seed: int
-) -> dict[fx.Node, torch.Tensor]:
-    """For each output channel of each layer: what noise of power 1 in it adds to the outputs', over their power."""
+) -> dict[fx.Node, tuple[torch.Tensor, float]]:
+    """For each output channel of each layer: what noise of power 1 in it adds to the outputs', over their power.
+
+    And how many times more an error adds that is as smooth, from place to place, as the layer's own result.
+    """
     count, generator = max(affordable_runs(module.graph), 3 * _FEWEST_RUNS), torch.Generator().manual_seed(seed)
     size, runs = chunk_size(module.graph), runs[:count]
-    found = {call.node: torch.zeros(shape_of(call.node)[call.axis]) for call in layers}
+    sums = {call.node: torch.zeros(3, shape_of(call.node)[call.axis]) for call in layers}
     with torch.inference_mode(False):
         for start in range(0, len(runs), size):
             inputs = [torch.stack(list(map(torch.as_tensor, x))) for x in zip(*runs[start : start + size], strict=True)]
-            gradients = _gradients(module, inputs, generator, ())[1]
-            for call in (call for call in layers if call.node in gradients):
-                powers = gradients[call.node].movedim(call.axis, 0).flatten(1).square().sum(1)
-                found[call.node] = found[call.node] + powers.nan_to_num(0, 0, 0) * len(inputs[0]) / len(runs)
-    return found
+            sides = _gradients(module, inputs, generator, ())
+            for call in (call for call in layers if call.node in sides[1]):
+                y, pull = (side[call.node].detach().unsqueeze(1).movedim(call.axis, 0).flatten(2) for side in sides)
+                y, power = y - y.mean((1, 2), keepdim=True), pull.square().sum((1, 2))
+                found = torch.stack([power, (pull * y).sum(2).square().sum(1), power * y.square().mean((1, 2))])
+                sums[call.node] = sums[call.node] + found.nan_to_num(0, 0, 0) * len(inputs[0]) / len(runs)
+    return {node: (each[0], max(_finite(each[1].sum() / each[2].sum()), 1.0)) for node, each in sums.items()}
 
 
 def affordable_runs(graph: fx.Graph) -> int:

@@ -35,10 +35,29 @@ def gather_without_kernel(builder: Builder, node: Node) -> Tensor:
     (x, indices), y = node.inputs, node.output
     if indices.data is not None:
         return gather_by_slices(builder, node)
+    if x.dtype == "int32" and x.data is not None:  # Its bytes are gathered, and joined as numbers.
+        return _by_digits(builder, node)
     if x.dtype != "int16":
         raise Error(f"This target cannot index {x.dtype} values by an input, as {node.origin} does.")
     parts = [builder.put(node.but(part, indices, output=y.like(qparams=part.q))) for part in as_bytes(builder, x)]
     return builder.add("add", [builder.convert(part, y.q) for part in parts], y)
+
+
+def _by_digits(builder: Builder, node: Node) -> Tensor:
+    (x, indices), y = node.inputs, node.output
+
+    def number(value: int) -> Tensor:
+        return builder.constant(np.full((1,) * y.rank, value), "int32")
+
+    low = (x.values.astype(np.int64) + 128) % 256 - 128
+    digits, high = builder.constant(low, "int8", QParams.of(1.0, 0, "int8")), (x.values - low) // 256
+    gathered = builder.put(node.but(digits, indices, output=y.like(qparams=digits.q)))
+    if not high.any():
+        return builder.add("cast", [gathered], y)
+    rest = builder.put(node.but(builder.constant(high, "int32"), indices, output=y.like()))
+    return builder.add(
+        "add", [builder.add("cast", [gathered], y.like()), builder.add("mul", [rest, number(256)], y.like())], y
+    )
 
 
 def as_bytes(builder: Builder, x: Tensor) -> list[Tensor]:
