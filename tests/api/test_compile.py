@@ -160,8 +160,8 @@ def test_unsupported_operators_are_named_together_before_calibration():
         yield DATA
         pytest.fail("calibration started")
 
-    parts = {"first": Net(lambda _, x: x.sort().values), "second": Net(lambda _, x: x.median(1).values)}
-    with pytest.raises(eq.Error, match=r"(?s)sort in first \(.*\.py:\d+\).*median in second"):
+    parts = {"first": Net(lambda _, x: x.lgamma()), "second": Net(lambda _, x: x.mode(1).values)}
+    with pytest.raises(eq.Error, match=r"(?s)lgamma in first \(.*\.py:\d+\).*mode in second"):
         fast(Net(lambda m, x: m.second(m.first(x)), **parts), batches())
 
 

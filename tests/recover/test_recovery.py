@@ -99,8 +99,10 @@ def test_uneven_channels_are_equalized(name, monkeypatch):
 
 
 def test_best_goes_past_default():
-    default, best = (decibels(small_cnn(), IMAGE, precision="a8w3", effort=e) for e in ("default", "best"))
-    assert best > default
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4))
+    default, best = (decibels(model, (20, 8), precision="a8w2", effort=e) for e in ("default", "best"))
+    assert best > default + 0.5
 
 
 def test_a_range_gives_up_rare_extremes_and_keeps_common_ones():

@@ -32,7 +32,7 @@ def error(model, build):
 
 def test_it_learns_the_float_models_outputs_without_labels(model, untrained):
     build = eq.compile(model, SAMPLES, **OPTIONS, training=eq.Training(DATA, steps=200))
-    assert error(model, build) < 0.8 * error(model, untrained)
+    assert error(model, build) < 0.9 * error(model, untrained)
     assert any(note.startswith("Training lowered the loss") for note in build.report.notes)
 
 

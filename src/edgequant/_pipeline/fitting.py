@@ -21,6 +21,7 @@ from .roles import FITTED, VALIDATION
 from .training import on_calibration
 
 _TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
+_CHANCE = 0.1  # The best of ten checks on a few validation samples is about so much lower by luck.
 _STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradients.
 
 
@@ -33,7 +34,7 @@ def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, co
         found = recover(found, observed.ranges, evidence, options.device, options.seed, thinning=thinning, judge=judge)
     if options.effort == "best" and evidence:
         learned = _trained(
-            found, on_calibration(evidence.pool), options, "Effort 'best'", "validation samples", Ranks()
+            found, on_calibration(evidence.pool), options, "Effort 'best'", "validation samples", Ranks(), _CHANCE
         )
         is_worse = judge and judge(learned) > judge(found)
         found = (
@@ -50,13 +51,13 @@ def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, co
     return replace(without_removed(found, thinning), notes=(*found.notes, *notes))
 
 
-def _trained(start: Fit, course: Course, options: Options, subject: str, judged_on: str, ranks: Ranks) -> Fit:
+def _trained(start: Fit, course: Course, options: Options, subject: str, judged_on: str, ranks: Ranks, chance: float = 0.0) -> Fit:
     best, first, least = train(start, course, options.device, options.seed, ranks)
-    if least < first:
+    if least < first - chance * abs(first):
         note = f"{subject} lowered the loss on {judged_on} from {first:.3g} to {least:.3g}, in {course.steps:,} steps."
-    else:
-        note = f"{subject} found nothing better on {judged_on}, so the model before it was kept."
-    return replace(best, notes=(*start.notes, note))
+        return replace(best, notes=(*start.notes, note))
+    note = f"{subject} found nothing better on {judged_on}, so the model before it was kept."
+    return replace(ranks.that_of_the_first(start), notes=(*start.notes, note))
 
 
 def _closed_loop_noise(captured: Captured, observed: Observed, fit: Fit) -> float:

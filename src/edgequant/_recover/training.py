@@ -15,11 +15,11 @@ from .lessons import Course, Lessons
 from .ranks import Ranks
 from .student import Student
 
-_LEAST_HOLD = 0.1
+_LEAST_HOLD = 0.3
 _ASTRAY, _MORE_CAUTION = 1.1, 8.0  # So much worse than at the start, it goes back to its best and holds harder.
 _CHECKS, _WARM_UP = 10, 20
 # For a weight, in steps; for a scale's logarithm; and for a bias, in its own unit.
-_STEP_RATE, _SCALE_RATE, _BIAS_RATE = 0.03, 1e-3, 1e-3
+_STEP_RATE, _SCALE_RATE, _BIAS_RATE = 0.03, 3e-3, 1e-3
 
 
 def train(fit: Fit, course: Course, device: torch.device, seed: int, ranks: Ranks) -> tuple[Fit, float, float]:

@@ -29,6 +29,8 @@ def without_plain_select(builder: Builder, node: Node) -> Tensor | None:
     y = node.output
     if node.kind == "pad" and y.dtype == "bool":
         return through(builder, node, "bool", "int16")
+    if node.kind == "transpose" and y.dtype == "int32":
+        return _by_halves(builder, node)
     if node.kind == "cast" and y.dtype == "bool":
         wide = cast(builder, node.inputs[0], "int32")
         return builder.add("compare", [wide, _number(builder, wide, 0, "int32")], y, relation="ne")
@@ -41,6 +43,17 @@ def without_plain_select(builder: Builder, node: Node) -> Tensor | None:
     ones = cast(builder, mask, "int32")
     gap = builder.add("sub", [a, b], y.like(np.broadcast_shapes(a.shape, b.shape)))
     return builder.add("add", [builder.add("mul", [gap, ones], y.like()), b], y)
+
+
+def _by_halves(builder: Builder, node: Node) -> Tensor:
+    """The low and the high 16 bits are moved apart."""
+    x, y = node.inputs[0], node.output
+    base, low = _number(builder, x, 2**16, "int32"), cast(builder, x, "int16")
+    rest = builder.add("sub", [x, cast(builder, low, "int32")], x.like())
+    halves = low, cast(builder, builder.add("quotient", [rest, base], x.like()), "int16")
+    moved = (builder.put(node.but(half, output=Tensor(y.name, y.shape, "int16"))) for half in halves)
+    low, high = (cast(builder, half, "int32") for half in moved)
+    return builder.add("add", [low, builder.add("mul", [high, base], y.like())], y)
 
 
 def _number(builder: Builder, like: Tensor, value: int, dtype: str) -> Tensor:

@@ -13,6 +13,7 @@ from edgequant._torch import aten
 from .registry import decomposes
 
 Axes = Sequence[int] | int | None
+_WIDE_TOKEN = 128
 
 
 def _affine(x: Tensor, weight: Tensor | None, bias: Tensor | None, shape: Sequence[int] | None = None) -> Tensor:
@@ -27,9 +28,13 @@ def _channels(x: Tensor) -> list[int]:
 def _unit_power(x: Tensor, axes: Sequence[int], eps: float) -> Tensor:
     """x / sqrt(mean(x * x) + eps), after a rough first division whose own error cancels.
 
-    One token can be a hundred times another, and 16 bits cannot hold the squares of both.
+    One token can be a hundred times another, and 16 bits cannot hold the squares of both. Nor can they if one
+    channel of a wide token is hundreds of times its mean, so there the peak has a part in the first divisor.
     """
-    root = (x.abs().mean(tuple(axes), keepdim=True) + max(math.sqrt(eps), 1e-9)).rsqrt()
+    size = (sizes := x.abs()).mean(tuple(axes), keepdim=True)
+    if list(axes) == [-1] and x.shape[-1] >= _WIDE_TOKEN:
+        size = size + sizes.amax(-1, keepdim=True) * (2 / math.sqrt(x.shape[-1]))
+    root = (size + max(math.sqrt(eps), 1e-9)).rsqrt()
     gain = root * root
     rough, slack = x * gain, gain * math.sqrt(eps)
     return rough * ((rough * rough).mean(tuple(axes), keepdim=True) + slack * slack).rsqrt()

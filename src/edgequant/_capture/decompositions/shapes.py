@@ -223,7 +223,7 @@ def _writes_through_a_mask(node: Any) -> bool:
     return len(indices) == 1 and indices[0].meta["val"].dtype == torch.bool and not shape_of(values)
 
 
-@decomposes(aten.index_put.default, when=_writes_through_a_mask)
+@decomposes(aten.index_put.default, when=_writes_through_a_mask, first=True)
 def put_where(x: Tensor, masks: list[Tensor], value: Tensor, adds: bool) -> Tensor:
     mask = masks[0].reshape(*masks[0].shape, *[1] * (x.ndim - masks[0].ndim))
     return torch.where(mask, x + value if adds else value, x)
@@ -235,7 +235,7 @@ def _writes_at_stored_places(node: Any) -> bool:
     return is_plain and not any(node.args[3:])
 
 
-@decomposes(aten.index_put.default, when=_writes_at_stored_places)
+@decomposes(aten.index_put.default, when=_writes_at_stored_places, first=True)
 def put_at(x: Tensor, indices: list[Tensor | None], values: Tensor, _: bool) -> Tensor:
     own, new = torch.arange(x.numel()), torch.arange(values.numel()) + x.numel()
     places = aten.index_put.default(own.reshape(x.shape), indices, new.reshape(values.shape))
