@@ -97,5 +97,6 @@ REWRITES: dict[str, Rule] = {
             split_strided_groups,
         )
     },
+    "concat_in_fives": concat_at_most(5),  # XNNPACK takes no more.
     "concat_in_tens": concat_at_most(10),  # TFLite Micro joins no more at once.
 }

@@ -51,7 +51,9 @@ def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, co
     return replace(without_removed(found, thinning), notes=(*found.notes, *notes))
 
 
-def _trained(start: Fit, course: Course, options: Options, subject: str, judged_on: str, ranks: Ranks, chance: float = 0.0) -> Fit:
+def _trained(
+    start: Fit, course: Course, options: Options, subject: str, judged_on: str, ranks: Ranks, chance: float = 0.0
+) -> Fit:
     best, first, least = train(start, course, options.device, options.seed, ranks)
     if least < first - chance * abs(first):
         note = f"{subject} lowered the loss on {judged_on} from {first:.3g} to {least:.3g}, in {course.steps:,} steps."

@@ -13,6 +13,7 @@ from .clamps import lone_clamp, nameless_clamp
 from .functions import fixed_results, function_without_kernel, wide_prelu
 from .gathers import gather_without_kernel, reflection
 from .integers import without_plain_select, without_unsigned_kernels
+from .micro.forms import without_reduced_axis
 from .micro.kernels import cpu_of, faster_form, kernels_of, within_limits
 from .softmax import sound_softmax
 from .wide_products import WIDE_PRODUCTS
@@ -66,8 +67,7 @@ def _argmax(builder: Builder, node: Node) -> Tensor | None:
     """There is no 16-bit kernel. But the distance below the maximum is zero in just the same places at 8 bits."""
     x, y = node.inputs[0], node.output
     if y.rank == x.rank:  # The kernel drops the axis.
-        (axis,) = node.attrs["axes"]
-        return builder.reshape(builder.put(node.but(output=y.like(x.shape[:axis] + x.shape[axis + 1 :]))), y.shape, y)
+        return without_reduced_axis(builder, node)
     if x.dtype != "int16":
         return None
     kept = tuple(1 if axis in node.attrs["axes"] else size for axis, size in enumerate(x.shape))

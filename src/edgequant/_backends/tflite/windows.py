@@ -34,7 +34,9 @@ def padding_scheme(node: Node) -> str | None:
 def explicit_padding(builder: Builder, node: Node) -> Tensor | None:
     if padding_scheme(node):
         return None
-    x, value = node.inputs[0], 0.0 if node.kind == "conv" else -np.inf
+    x, writer = node.inputs[0], builder.source(node.inputs[0], "conv")
+    is_rectified = writer is not None and writer.attrs.get("clamp", (-1,))[0] >= 0  # Delegates pad only with zeros.
+    value = 0.0 if node.kind == "conv" or is_rectified else -np.inf
     padded = builder.pad(x, dict(enumerate(node.attrs["padding"], 1)), value)
     return builder.put(node.but(padded, *node.inputs[1:], padding=NO_PADDING))
 
