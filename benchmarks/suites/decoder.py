@@ -23,7 +23,7 @@ from benchmarks.text import CALIBRATION, EVALUATION, SMOLLM2, WINDOW
 from benchmarks.tools.edgequant import late_imports
 
 WORKLOADS = ("smollm2",)
-CONTEXT, CHUNK, GROUP, ROUNDS = 512, 128, 32, 15
+CONTEXT, CHUNK, GROUP, ROUNDS = 512, 128, 32, 7
 
 
 def build(job: Job, context: int | None) -> None:

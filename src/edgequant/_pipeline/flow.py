@@ -49,7 +49,7 @@ from .training import on_own_data
 from .training_data import reading
 
 Model = nn.Module | ExportedProgram
-_RANKED_TOKENS = 48  # Of a text. Ranking holds every tensor several times over.
+_RANKED_TOKENS = 16  # Of a text. Ranking holds every tensor several times over.
 _ANY_RANGE = (-4.0, 4.0)  # Placement goes by shapes, types and weights, and not by the activations' ranges.
 
 

@@ -72,6 +72,7 @@ def estimate(
                 share = len(chunk) / count
                 weights[node.name] += share * _from_constants(node, gradient, exact, rounded, bool(state))
                 activations[node.name] += share * _from_result(node, gradient, exact, rounded)
+            del exact, gradients, rounded
             advance(len(chunk))
     return Sensitivity(dict(weights), dict(activations))
 
