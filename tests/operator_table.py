@@ -276,6 +276,7 @@ FAMILIES = {
     "orderings": {
         "topk": row(lambda x: tuple(x.topk(3)), distinct(2, 20)),
         "least_of_ties": row(lambda x: x.relu().topk(8, 0, largest=False).values + 1, (12, 3)),
+        "argmax_of_a_batch": row(lambda x: x.argmax(-1), distinct(2, 3, 2, 5), floor=99),
         "sort": row(lambda x: tuple(x.sort(0, descending=True)), distinct(11, 3)),
         "median": row(lambda x: tuple(x.median(1)), distinct(3, 6)),
         "pool_indices": row(nn.MaxPool2d(3, 2, 1, return_indices=True, ceil_mode=True), distinct(1, 2, 5, 6)),

@@ -349,3 +349,18 @@ REFUSED = {
 def test_refusals(message):
     with pytest.raises(eq.Error, match=message):
         REFUSED[message]()
+
+
+def test_a_buffer_that_an_inner_module_assigns_is_state():
+    class Delay(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("past", torch.zeros(1, 4))
+
+        def forward(self, x):
+            before, self.past = self.past, x
+            return before
+
+    stream = torch.rand(20, 1, 4)
+    step = eq.compile(nn.Sequential(Delay(), Delay()), [stream], effort="fast").stream()
+    assert torch.allclose(torch.stack([step(frame) for frame in stream])[2:], stream[:-2], atol=0.02)

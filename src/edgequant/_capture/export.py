@@ -19,7 +19,7 @@ from edgequant._torch import FakeTensorMode, pytree, result_structure
 
 from .edits import constant_value
 from .marks import SOURCE
-from .mutation import remove_mutation
+from .mutation import assignments_as_writes, remove_mutation
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def _export(model: nn.Module, args: tuple, kwargs: dict, dynamic_shapes: Any) ->
     # One tensor given twice is two inputs.
     args, kwargs = pytree.tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
     try:
-        with evaluating(model):
+        with evaluating(model), assignments_as_writes(model):
             return torch.export.export(model, args, kwargs, dynamic_shapes=dynamic_shapes, strict=False)
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0]

@@ -1,11 +1,14 @@
 """In-place operators become their functional twins."""
 
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from torch import fx
+import torch
+from torch import Tensor, fx, nn
 
-from edgequant._torch import aten, same_overload, schema_of
+from edgequant._torch import aten, pytree, same_overload, schema_of
 
 from .edits import mutates
 
@@ -56,3 +59,30 @@ def _is_private(node: fx.Node, position: dict[fx.Node, int]) -> bool:
         if not _aliases(tensor) or mutates(tensor):
             return tensor.op != "get_attr"
         child, tensor = tensor, tensor.all_input_nodes[0]
+
+
+@contextmanager
+def assignments_as_writes(model: nn.Module) -> Iterator[None]:
+    """Export sees a new value that is assigned to a buffer only in the outermost module. A write it sees anywhere."""
+    held: list[tuple[nn.Module, str, Tensor]] = []
+
+    def note(*_: Any) -> None:
+        inner = (part for part in model.modules() if part is not model)
+        held[:] = [
+            (part, *each) for part in inner for each in part.named_buffers(recurse=False, remove_duplicate=False)
+        ]
+
+    def write(_: nn.Module, __: Any, result: Any) -> Any:
+        now = [(part, name, old, getattr(part, name)) for part, name, old in held]
+        assigned = [(*place, old, new.clone()) for *place, old, new in now if _is_new_value(new, old)]
+        result = pytree.tree_map_only(Tensor, torch.clone, result) if assigned else result  # It may be an old value.
+        for part, name, old, new in assigned:
+            setattr(part, name, old.copy_(new))
+        return result
+
+    with model.register_forward_pre_hook(note), model.register_forward_hook(write):
+        yield
+
+
+def _is_new_value(new: Any, old: Tensor) -> bool:
+    return isinstance(new, Tensor) and new is not old and new.shape == old.shape

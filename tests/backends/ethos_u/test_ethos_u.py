@@ -21,6 +21,7 @@ from edgequant._backends.ethos_u.payload import EthosUPayload
 from edgequant._backends.ethos_u.vela import compile_with_vela
 from edgequant._backends.executorch import cpu_kernels, staged
 from edgequant._backends.executorch.runtime import open_executorch
+from edgequant._backends.tflite.writer import operator_counts
 from edgequant._backends.tosa import backend as tosa
 from edgequant._build.build import manifest_of
 from edgequant._lower.placement import Stage
@@ -255,3 +256,14 @@ def test_executorchs_own_flow_writes_the_same_blocks_and_records():
     for mine, other in zip((*ours.inputs, *ours.outputs), (*theirs.inputs, *theirs.outputs), strict=True):
         assert mine._replace(offset=0) == other._replace(offset=0)
         assert mine.offset + mine.nbytes <= ours.scratch_bytes
+
+
+def test_a_failure_inside_vela_names_the_module_and_the_line(monkeypatch):
+    def fussy(source, *arguments, **options):
+        if "TANH" in operator_counts(source):
+            raise eq.Error("Vela failed with exit status 1.")
+
+    monkeypatch.setattr("edgequant._backends.ethos_u.backend.compile_with_vela", fussy)
+    model = nn.Sequential(nn.Linear(4, 4), nn.Sigmoid(), nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 2))
+    with pytest.raises(eq.Error, match=r"(?s)Vela cannot compile tanh in 3 \(.*\.py:\d+\).*exit status 1"):
+        eq.compile(model, torch.randn(4, 4), U55, effort="fast")

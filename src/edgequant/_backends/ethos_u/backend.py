@@ -1,5 +1,6 @@
 """Vela's compilation of the TFLite file for an Ethos-U, and its estimates."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
@@ -10,10 +11,13 @@ from edgequant._backends.protocol import Backend
 from edgequant._backends.tflite.legalize import legalize
 from edgequant._backends.tflite.micro.arena import arena_bytes
 from edgequant._backends.tflite.micro.kernels import cpu_of, kernel_warnings, kernels_of
-from edgequant._backends.tflite.writer import nodes_by_name
-from edgequant._ir import Graph, Node
+from edgequant._backends.tflite.writer import nodes_by_name, write
+from edgequant._errors import Error
+from edgequant._ir import Graph, Node, Port
+from edgequant._progress import step
 from edgequant._report import CpuOperator, LayerCost, Npu
 from edgequant._targets import Target
+from edgequant._targets.schema import Vela
 
 from .vela import Layer, VelaResult, check_flags, compile_with_vela, require_config
 
@@ -38,7 +42,13 @@ class EthosU(Backend[list[Node]]):
     def emit(self, job: Job, draft: Draft) -> list[Node]:
         settings, graph, source = job.target.vela, job.derived(legalize), draft.files["tflite"][1]
         assert settings
-        result = compile_with_vela(source, ".tflite", **asdict(settings))
+        try:
+            result = compile_with_vela(source, ".tflite", **asdict(settings))
+        except Error as error:
+            if "did not finish" not in str(error) and (culprit := _first_failing(graph, settings)):
+                advice = "Write that with other operators, or move it out of the model."
+                raise Error(f"Vela cannot compile {culprit.kind} in {culprit.origin}. {advice}\n{error}") from error
+            raise
         draft.add_file("vela", _FILE, result.data)
         draft.costs |= {name: getattr(result, name) for name in self.costs(job.target)}
 
@@ -67,6 +77,26 @@ class EthosU(Backend[list[Node]]):
         draft.notes.append(f"{_FILE} runs only on the NPU, so it was not run; model.tflite, its source, was.")
         if on_cpu and cpu_of(job.target).runtime == "micro":
             verify_in_micro(job, draft, _FILE, on_cpu)
+
+
+def _first_failing(graph: Graph, settings: Vela) -> Node | None:
+    """Vela's log seldom says, so ever shorter beginnings of the graph are tried. None if even the first node fails."""
+
+    def fails(count: int) -> bool:
+        nodes = graph.nodes[:count]
+        read = {x for node in nodes for x in node.inputs}
+        ends = (y for node in nodes if (y := node.output) not in read)
+        outputs = tuple(Port(f"end_{index}", y, y.shape, tuple(range(y.rank))) for index, y in enumerate(ends))
+        try:
+            compile_with_vela(write(Graph(graph.inputs, outputs, nodes)), ".tflite", **asdict(settings))
+        except Error:
+            return True
+        return False
+
+    with step("Finding what Vela fails on"):
+        if len(graph.nodes) < 2 or fails(1):  # Then the settings may as well be at fault.
+            return None
+        return graph.nodes[bisect_left(range(1, len(graph.nodes)), True, 1, key=fails)]
 
 
 def _memory_notes(result: VelaResult, mode: str) -> Iterator[str]:

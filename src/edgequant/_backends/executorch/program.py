@@ -1,6 +1,7 @@
 """From a graph to the bytes of a `.pte`, through ExecuTorch's `exir`."""
 
 import logging
+import traceback
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -21,7 +22,7 @@ from edgequant._torch import OpOverload
 from .interface import Interface
 from .internals import unchecked_config
 
-_MODULE = "edgequant_module"  # In `meta["custom"]`, which alone survives all of exir's tracing.
+_MODULE, _LINE = "edgequant_module", "edgequant_line"  # In `meta["custom"]`, which alone survives exir's tracing.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ def write(module: fx.GraphModule, interface: Interface, partitioner: Any = None)
         from executorch import exir
     tidy(module)
     for node in module.graph.nodes:
-        node.meta["custom"] = {_MODULE: module_of(node)}
+        node.meta["custom"] = {_MODULE: module_of(node), _LINE: _ops.source_line(node)}
     with _exir_at_work():
         exported = torch.export.export(module, interface.examples, dynamic_shapes=interface.dynamic_shapes())
         edge = _to_edge(exir, exported, interface.constant_methods or None, partitioner)
@@ -102,8 +103,17 @@ def _exir_at_work() -> Iterator[None]:
         while cause.__cause__:
             cause = cause.__cause__
         raise Error(
-            f"ExecuTorch cannot write this model ({type(cause).__name__}: {str(cause).strip()[:400]}). "
+            f"ExecuTorch cannot write {_culprit(cause)} ({type(cause).__name__}: {str(cause).strip()[:400]}). "
             "If that names an operator, write it with others or move it out of the model."
         ) from error
     finally:
         logging.disable(level)
+
+
+def _culprit(error: BaseException) -> str:
+    """The last of the model's nodes that the failing code had in hand."""
+    held = (value for frame, _ in traceback.walk_tb(error.__traceback__) for value in frame.f_locals.values())
+    marked = [node for node in held if isinstance(node, fx.Node) and (node.meta.get("custom") or {}).get(_LINE)]
+    if not marked:
+        return "this model"
+    return f"{module_of(marked[-1]) or 'forward'} at {marked[-1].meta['custom'][_LINE]}"

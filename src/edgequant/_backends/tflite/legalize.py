@@ -66,6 +66,9 @@ def _on_cpu_only(rule: Rule, target: Target) -> Rule:
 def _argmax(builder: Builder, node: Node) -> Tensor | None:
     """There is no 16-bit kernel. But the distance below the maximum is zero in just the same places at 8 bits."""
     x, y = node.inputs[0], node.output
+    if y.rank == x.rank > 3 and x.shape[0] > 1 and node.attrs["axes"] == (x.rank - 1,):  # Vela fails on a batch.
+        rows = builder.reshape(x, (1, x.size // x.shape[-2] // x.shape[-1], *x.shape[-2:]))
+        return builder.reshape(builder.put(node.but(rows, output=y.like((*rows.shape[:3], 1)), axes=(3,))), y.shape, y)
     if y.rank == x.rank:  # The kernel drops the axis.
         return without_reduced_axis(builder, node)
     if x.dtype != "int16":
