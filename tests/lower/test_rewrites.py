@@ -91,6 +91,13 @@ REWRITTEN = [
         "slice conv " * 2 + "concat",
     ),
     ("concat_in_tens", lambda b, x: b.concat([x, *[stored(4, 1)] * 11], 1), ROWS, "concat concat concat"),
+    ("concat_in_fives", lambda b, x: b.concat([x] * 6, 1), ROWS, "concat concat"),
+    (
+        "resize_batch_as_channels",
+        lambda b, x: b.add("resize", [x], x.like((2, 6, 8, 5)), mode="nearest", align_corners=False),
+        value(2, 3, 4, 5),
+        "reshape transpose reshape resize reshape transpose reshape",
+    ),
     ("compute_in_int32", lambda b, x: b.add("mul", [x, x], x.like()), value(9, dtype="uint8"), "cast cast mul cast"),
     (
         "reduce_rank",

@@ -93,10 +93,11 @@ def test_poor_calibration_data(samples, expected):
 
 def test_a_detector_is_measured_by_slice_and_each_remedy_works():
     samples, joined = torch.randn(32, 3, 5, 5), detector(lambda _, *parts: torch.cat(parts, 1).flatten(2))
-    report = eq.compile(joined, samples, effort="fast").report
+    report = eq.compile(joined, samples, effort="fast", overrides={"*": "a8w8"}).report
     (warning,) = report.warnings
     assert report.sqnr_db > 35 and report.outputs[0].drowned.sqnr_db < 3
-    assert all(words in warning for words in ("[:, 4:10]", "separate outputs", "16 bits"))
+    assert all(words in warning for words in ("[:, 4:10]", "split_outputs=True", "16 bits"))
+    assert not warnings_of(joined, samples, split_outputs=True)
     assert not warnings_of(joined, samples, precision="a16w8")
     assert not warnings_of(detector(lambda _, *parts: parts), samples)
 

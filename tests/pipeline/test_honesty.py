@@ -181,7 +181,7 @@ def test_advice_on_the_code_in_forward_helps():
 
 
 def test_advice_on_a_layers_activations_helps():
-    model = nn.Sequential(*mlp(16, 16), nn.Linear(16, 16), nn.Linear(16, 16)).requires_grad_(False)
+    model = nn.Sequential(nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 8), nn.Linear(8, 16)).requires_grad_(False)
     model[2].bias += 30
     model[3].weight -= model[3].weight.mean(1, keepdim=True)
     samples, fresh = torch.randn(2, 100, 16)

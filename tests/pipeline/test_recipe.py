@@ -10,6 +10,7 @@ from torch import nn
 import edgequant as eq
 from edgequant._pipeline.recipe import read_recipe, write_recipe
 from edgequant._quantize.selection import Selection
+from edgequant._recover import Thinning
 from edgequant._targets import Precision, load_target
 
 SAMPLES = torch.randn(40, 3, 12, 10, generator=torch.Generator().manual_seed(0))
@@ -126,7 +127,10 @@ def test_a_damaged_recipe_is_read_or_refused(path, start, length, inserted):
 @given(st.text())
 def test_any_module_name_survives(path, name):
     selection = Selection(Precision(), {name: Precision(8, 4)})
-    assert read(path, write_recipe(torch.fx.Graph(), load_target("litert"), selection, "")).selection == selection
+    assert (
+        read(path, write_recipe(torch.fx.Graph(), load_target("litert"), selection, Thinning(), "")).selection
+        == selection
+    )
 
 
 def test_a_class_is_not_mistaken_for_a_subclass_that_took_its_name(path):

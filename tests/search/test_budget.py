@@ -27,7 +27,7 @@ def model():
 def offset_model():
     """Layer 2's result lies on an offset, which layer 3 takes off again. 8 bits are too few between them."""
     torch.manual_seed(0)
-    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU(), *(nn.Conv2d(8, 8, 1) for _ in range(3))).requires_grad_(False)
+    model = nn.Sequential(nn.Conv2d(8, 8, 1), nn.ReLU(), *(nn.Conv2d(8, 8, 2) for _ in range(3))).requires_grad_(False)
     model[2].bias += 8
     model[3].bias -= model[3].weight.sum((1, 2, 3)) * 8
     return model.eval()

@@ -56,6 +56,7 @@ class Op:
     moves: bool = False  # Each value of its result is one of its first operand's, whatever those are.
     rearranges: bool = False  # Its result is all of its one operand's values, in other places.
     averages: bool = False  # It sums along its `axes` attribute, with or without dividing.
+    divides: bool = False  # By their count.
     whole: bool = False  # It gives whole numbers, which its result's scale must then hold exactly.
     weighs: bool = False  # It turns the scores along its `axis` attribute into weights.
     table: "Roles | None" = None  # It looks up rows of a table, which has these roles where it counts as a weight.

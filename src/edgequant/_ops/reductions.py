@@ -28,9 +28,9 @@ def _over_an_image(node: fx.Node) -> bool:
 _linear = partial(Op, along=lambda call: call.attrs["axes"], averages=True, commutes=True, rescales=max)
 _extreme = partial(Op, range=Range.SHARED, monotone=True, reads_extremes=True)
 
-GLOBAL_POOL = _linear("global_pool", kind="mean")
+GLOBAL_POOL = _linear("global_pool", kind="mean", divides=True)
 GLOBAL_POOL.spelled(aten.mean.dim, when=_over_an_image)(_axes)
-_linear("mean").spelled(aten.mean.dim, aten.mean.default, when=_of_floats)(_axes)
+_linear("mean", divides=True).spelled(aten.mean.dim, aten.mean.default, when=_of_floats)(_axes)
 _linear("sum").spelled(aten.sum.dim_IntList, aten.sum.default, when=_of_floats)(_axes)
 _extreme("reduce_max", ignores=(-1, 0.0)).spelled(aten.amax.default, aten.max.default, when=_of_floats)(_axes)
 _extreme("reduce_min", ignores=(1, 0.0)).spelled(aten.amin.default, aten.min.default, when=_of_floats)(_axes)

@@ -90,7 +90,7 @@ class _Reader:
         if call.op.range is Range.OWN and "axes" in call.attrs:
             axes, shape = call.attrs["axes"], shape_of(call.inputs[0])
             count = math.prod(shape[axis] for axis in axes)
-            gain = 1 if call.op.name == "sum" else count**-0.5
+            gain = count**-0.5 if call.op.divides else 1
 
             def summed(given: Given) -> Tensor:
                 terms = parts[0](given).movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes))

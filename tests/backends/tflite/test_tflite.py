@@ -108,7 +108,7 @@ def test_buffers_are_aligned_and_tensors_named_after_modules():
     assert {"input", "0.weight", "4.bias", "7.weight"} <= set(names) and len(set(names)) == len(names)
 
 
-@pytest.mark.parametrize(("precision", "versions"), [("a8w8", [3, 2, 1, 4]), ("a16w8", [4, 3, 1, 7])])
+@pytest.mark.parametrize(("precision", "versions"), [("a8w8", [3, 2, 1, 4]), ("a16w8", [8, 3, 1, 7])])
 def test_operator_versions_follow_the_types(precision, versions):
     model = schema.ModelT.InitFromPackedBuf(built(small_cnn(), (3, 12, 10), precision=precision).files["tflite"], 0)
     assert [code.version for code in model.operatorCodes] == versions

@@ -190,6 +190,10 @@ OTHERS = {
         f"{kind}_of_integers": lambda n, kind=kind: n.binary(kind, n.integers(3, 4), n.integers(1, 4))
         for kind in ("add", "sub", "mul", "maximum", "minimum")
     },
+    "quotient": lambda n: n.node(
+        "quotient", [n.integers(3, 4), n.integers(1, 4, span=(1, 9))], lambda a, b: a.div(b, rounding_mode="trunc")
+    ),
+    "reverse": lambda n: n.node("reverse", [n.integers(3, 4)], lambda x: x.flip(1), axes=(1,)),
     "clamp_of_integers": lambda n: n.node("clamp", [n.integers(30)], lambda x: x, clamp=(-7, math.inf)),
     "sum_of_integers": lambda n: n.reduce("sum", n.integers(3, 4), (1,)),
     "compare_integers": lambda n: compare(n, n.integers(40, 1), n.integers(1, 50)),
@@ -247,7 +251,7 @@ def test_the_tables_above_cover_every_kind():
     for build in (EVERY_TYPE | OTHERS).values():
         build(n := Net())
         kinds |= {node.kind for node in n.builder.nodes}
-    assert kinds >= set(KINDS)
+    assert kinds >= set(KINDS) - {"mirror_pad"}  # Only TFLite's legalization makes that.
 
 
 @pytest.mark.parametrize(
