@@ -42,10 +42,10 @@ def _percent_equal(a: torch.Tensor, b: torch.Tensor) -> float:
     return 100 * float((a == b).double().mean())
 
 
-def latencies(runners: dict[str, Runner], *inputs: torch.Tensor) -> dict[str, dict]:
+def latencies(runners: dict[str, Runner], *inputs: torch.Tensor, rounds: int = LATENCY_ROUNDS) -> dict[str, dict]:
     """Each runner's median time. They take turns, in alternating order, so that noise falls on all alike."""
     turns = [(runner.invoke, runner.encode(*inputs), []) for runner in runners.values()]
-    for count in range(LATENCY_ROUNDS):
+    for count in range(rounds):
         for invoke, arrays, seconds in turns[:: 1 if count % 2 else -1]:
             start = time.perf_counter()
             invoke(arrays)

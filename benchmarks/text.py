@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 MINILM, SMOLLM2 = "sentence-transformers/all-MiniLM-L6-v2", "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -40,3 +41,11 @@ def windows(tokenizer: Callable, data: Path, which: int) -> list[torch.Tensor]:
     tokens = tokenizer(_half(data, which), return_tensors="pt", verbose=False).input_ids
     whole = tokens.split(WINDOW, 1)[:-1]
     return list(whole[:: len(whole) // WINDOWS][:WINDOWS])
+
+
+def pieces(tokenizer: Callable, data: Path, which: int, count: int, length: int) -> torch.Tensor:
+    """Spread evenly over the half, each between the tokens that start and end an encoder's text."""
+    tokens = torch.tensor(tokenizer(_half(data, which), add_special_tokens=False, verbose=False).input_ids)
+    whole = tokens.unfold(0, length - 2, length - 2)
+    chosen = whole[:: max(len(whole) // count, 1)][:count]
+    return F.pad(F.pad(chosen, (1, 0), value=tokenizer.cls_token_id), (0, 1), value=tokenizer.sep_token_id)

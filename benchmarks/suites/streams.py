@@ -41,7 +41,7 @@ def _played(step: object, stream: torch.Tensor) -> torch.Tensor:
 
 
 def _vad(case: Case) -> Iterator[Row]:
-    calibration, fresh = _sounds(case.data, 0, 12), _sounds(case.data, 1, 8)
+    calibration, fresh = sounds(case.data, 0, 12), sounds(case.data, 1, 8)
     exact = torch.cat([_played(VoiceDetector().eval(), stream) for stream in fresh])
     for target in ("litert", "tflite-micro", "cortex-m55", "ethos-u55-128"):
         for precision in ("a8w8", "a16w8"):
@@ -52,7 +52,7 @@ def _vad(case: Case) -> Iterator[Row]:
             yield "Silero VAD", {"Target": target, "Precision": precision} | columns
 
 
-def _sounds(data: Path, seed: int, count: int) -> list[torch.Tensor]:
+def sounds(data: Path, seed: int, count: int) -> list[torch.Tensor]:
     random, length = np.random.default_rng(seed), OVERLAP + STEPS * FRAME
     words = [word for word in (data / "text/wikitext2_test_head.txt").read_text().split() if word.isalpha()]
     streams = []

@@ -23,7 +23,8 @@ def test_a_massive_token_is_found_and_an_override_still_wins():
     first = torch.zeros(6, 16).index_put((torch.tensor(0), torch.tensor(3)), torch.tensor(1.0))
     model = Net(run, norm=nn.LayerNorm(16), last=nn.LayerNorm(16), first=first, **parts).eval()
     samples, fresh = torch.randn(60, 6, 16).split([48, 12])
-    build, narrow = (eq.compile(model, samples, overrides=overrides) for overrides in (None, {"*": "a8w8"}))
+    with torch.inference_mode():
+        build, narrow = (eq.compile(model, samples, overrides=overrides) for overrides in (None, {"*": "a8w8"}))
     assert kept(model, build, fresh) > 28 > 10 > kept(model, narrow, fresh)
     assert any("outliers" in note for note in build.report.notes)
     assert {layer.precision for layer in build.report.layers if layer.module in ("up", "head")} == {"a8w8"}

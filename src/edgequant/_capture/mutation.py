@@ -74,7 +74,7 @@ def assignments_as_writes(model: nn.Module) -> Iterator[None]:
 
     def write(_: nn.Module, __: Any, result: Any) -> Any:
         now = [(part, name, old, getattr(part, name)) for part, name, old in held]
-        assigned = [(*place, old, new.clone()) for *place, old, new in now if _is_new_value(new, old)]
+        assigned = [(part, name, old, new.clone()) for part, name, old, new in now if _is_new_value(new, old)]
         result = pytree.tree_map_only(Tensor, torch.clone, result) if assigned else result  # It may be an old value.
         for part, name, old, new in assigned:
             setattr(part, name, old.copy_(new))

@@ -78,7 +78,7 @@ def borrowed(model: object) -> Iterator[None]:
     is_small = sum(tensor.nbytes for tensor in dense) <= _MOST_BYTES_COPIED
     values = [(t, t.data, t.data.clone() if is_small or not isinstance(t, nn.Parameter) else None) for t in dense]
     try:
-        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False), _with_graphs():
             yield
     finally:
         for container, content in zip(containers, contents, strict=True):
@@ -142,3 +142,11 @@ def evaluating(model: nn.Module) -> Iterator[None]:
                 buffer.data = values
             elif not torch.equal(buffer, values):
                 buffer.data.copy_(values)
+
+
+@contextmanager
+def _with_graphs() -> Iterator[None]:
+    """No gradient can pass a tensor that was made in inference mode. Leaving that would also turn gradients on."""
+    has_gradients = torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+        yield

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from torch import fx
 
 from edgequant._capture.marks import COMPOSITE, widen
+from edgequant._errors import Error
 from edgequant._ops import size_of
 from edgequant._quantize.groups import grouped
 from edgequant._quantize.parameters import activation_parameters
@@ -31,7 +32,10 @@ def widen_outliers(module: fx.GraphModule, plan: Plan, observed: Observed, seed:
         step.widened and step.precision and step.node.meta.get(COMPOSITE, step.operator) in _SIGNS for step in plan
     ):
         return False
-    errors = _errors(module, plan := grouped(plan, module.graph, observed.ranges.observed), observed, seed)
+    try:
+        errors = _errors(module, plan := grouped(plan, module.graph, observed.ranges.observed), observed, seed)
+    except Error:  # No gradient passes. The ranking will say so, and the report what the file keeps.
+        return False
     around: dict[Group, set[fx.Node]] = defaultdict(set)
     for node, group in [*plan.results.items(), *((reader, group) for (_, reader), group in plan.edges.items())]:
         if node in plan.steps and not plan.steps[node].widened:
