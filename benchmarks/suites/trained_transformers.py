@@ -1,7 +1,8 @@
 """Trained transformers for `litert`, at the default settings and with nothing widened.
 
 vit and dinov2 take the photos. distilbert takes pieces of 32 tokens, 100 from the first half of the text and 400 from
-the second. whisper is its encoder, on 20 and 4 recordings of the suite `streams`. Each file runs in LiteRT with XNNPACK.
+the second. whisper is its encoder, on 20 and 4 recordings of the suite `streams`.
+Each file runs in LiteRT with XNNPACK.
 """
 
 from collections.abc import Iterator
