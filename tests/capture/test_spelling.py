@@ -74,8 +74,8 @@ def test_a_cells_state_is_tied_to_the_output_that_feeds_it():
 
 
 def test_every_unsupported_operator_is_named_at_once():
-    with pytest.raises(eq.Error, match=r"(?s)lgamma in .*digamma in "):
-        require_supported(canonical(lambda x: x.lgamma() + x.digamma(), X).graph)
+    with pytest.raises(eq.Error, match=r"(?s)erfc in .*sinc in "):
+        require_supported(canonical(lambda x: x.erfc() + x.sinc(), X).graph)
 
 
 def test_a_freed_graph_runs_at_another_batch_size():
