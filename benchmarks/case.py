@@ -14,6 +14,7 @@ from benchmarks.job import COST_FILE
 from benchmarks.workloads import WORKLOADS, Workload
 
 ROOT = Path(__file__).parent.parent
+PEER_PYTHON = ROOT / ".venv-litert-torch/bin/python"
 # A peer's model and data are the user's own business: nothing is reported to its makers.
 NO_TELEMETRY = {"NNCF_CI": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 

@@ -65,6 +65,7 @@ def tflite_contents(path: Path) -> dict:
     return {
         "File KiB": path.stat().st_size / 1024,
         "Float tensors": sum(tensor.type in floats for tensor in graph.tensors),
+        "16-bit tensors": sum(tensor.type == schema.TensorType.INT16 for tensor in graph.tensors),
         "TRANSPOSE": sum(operator["op_name"] == "TRANSPOSE" for operator in operators),
         "XNNPACK partitions": len(partitions),
         "Not delegated": _listed(left),

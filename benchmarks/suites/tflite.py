@@ -7,13 +7,12 @@ and latency are those of LiteRT's default delegate. Cycles are Vela's estimates;
 from collections.abc import Iterator
 
 from benchmarks import manifest, measures, workloads
-from benchmarks.case import ROOT, Case
+from benchmarks.case import PEER_PYTHON, Case
 from benchmarks.results import Row
 from benchmarks.runners import Runner
 
 WORKLOADS = tuple(workloads.WORKLOADS)
 MLPERF_TINY = ("kws", "vww")
-PEER_PYTHON = ROOT / ".venv-litert-torch/bin/python"
 
 
 def run(case: Case) -> Iterator[Row]:

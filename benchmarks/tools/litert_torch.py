@@ -1,12 +1,16 @@
 """litert-torch, then ai-edge-quantizer's static int8 recipe. Runs in litert-torch.txt's environment."""
 
+from collections.abc import Sequence
+from pathlib import Path
+
 import litert_torch
 import numpy as np
 import torch
 from ai_edge_litert.interpreter import Interpreter
 from ai_edge_quantizer import quantizer, recipe
+from torch import nn
 
-from benchmarks import manifest
+from benchmarks import architectures, manifest
 from benchmarks.job import Job
 
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -15,29 +19,45 @@ LATE_IMPORTS = ("scipy.sparse.csgraph", "scipy.cluster.vq", "jaxlib.mlir.dialect
 
 def build(job: Job) -> None:
     workload = job.workload()
-    samples = workload.calibration.permute(CHANNELS_LAST).contiguous().split(1)
-    float_file, int8_file = job.folder / "float.tflite", job.folder / "model.tflite"
+    _convert(job, workload.model, [workload.calibration])
+
+
+def architecture(job: Job) -> None:
+    _convert(job, *architectures.load(job.name, job.data))
+
+
+def _convert(job: Job, model: nn.Module, inputs: Sequence[torch.Tensor]) -> None:
+    """The float file is left in the folder "float"."""
+    is_image = inputs[0].ndim == 4  # A channels-last input spares the file its transpose.
+    order = CHANNELS_LAST if is_image else range(inputs[0].ndim)
+    samples = list(zip(*(x.permute(*order).contiguous().split(1) for x in inputs), strict=True))
+    float_file, int8_file = job.folder / "float/model.tflite", job.folder / "model.tflite"
+    float_file.parent.mkdir()
 
     with job.measured(*LATE_IMPORTS):
-        # A channels-last input spares the file its transpose.
-        model = litert_torch.to_channel_last_io(workload.model, args=[0]).eval()
-        litert_torch.convert(model, samples[:1]).export(str(float_file))
+        model = litert_torch.to_channel_last_io(model, args=[0]).eval() if is_image else model
+        litert_torch.convert(model, samples[0]).export(str(float_file))
         tool = quantizer.Quantizer(str(float_file))
         tool.load_quantization_recipe(recipe.static_wi8_ai8())
-        feeds = {"serving_default": [{"args_0": sample.numpy()} for sample in samples]}
-        ranges = tool.calibrate(feeds, num_threads=torch.get_num_threads())
+        feeds = [{f"args_{index}": x.numpy() for index, x in enumerate(sample)} for sample in samples]
+        ranges = tool.calibrate({"serving_default": feeds}, num_threads=torch.get_num_threads())
         tool.quantize(ranges).export_model(str(int8_file))
 
-    float_file.unlink()
-    engine = Interpreter(str(int8_file))
-    [source], [result] = engine.get_input_details(), engine.get_output_details()
+    for path in (float_file, int8_file):
+        _describe(path, inputs, order)
+
+
+def _describe(path: Path, inputs: Sequence[torch.Tensor], order: Sequence[int]) -> None:
+    engine = Interpreter(str(path))
+    sources = zip(inputs, engine.get_input_details(), strict=True)
     manifest.write(
-        job.folder,
-        {"tflite": int8_file.name},
-        [manifest.port(workload.calibration[:1].shape, CHANNELS_LAST, *_encoding(source))],
-        [manifest.port(result["shape"], None, *_encoding(result))],
+        path.parent,
+        {"tflite": path.name},
+        [manifest.port(x[:1].shape, order, *_encoding(source)) for x, source in sources],
+        [manifest.port(result["shape"], None, *_encoding(result)) for result in engine.get_output_details()],
     )
 
 
-def _encoding(tensor: dict) -> tuple[str, float, int]:
-    return np.dtype(tensor["dtype"]).name, *tensor["quantization"]
+def _encoding(tensor: dict) -> tuple[str, float | None, int]:
+    scale, zero_point = tensor["quantization"]
+    return np.dtype(tensor["dtype"]).name, scale or None, zero_point

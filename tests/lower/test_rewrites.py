@@ -1,5 +1,6 @@
 """Each rewrite of lowering: the nodes that it leaves, and that they give the same result."""
 
+import numpy as np
 import pytest
 from integer_graphs import UNPADDED, assert_same, conv, graph_of, kinds, stored, value, weighted
 from models import Net
@@ -13,6 +14,7 @@ from edgequant._lower.layout import assign_layout
 from edgequant._lower.rank import reduce_rank
 from edgequant._lower.rewrites import REWRITES
 from edgequant._lower.simplify import simplify, tidy_moves
+from edgequant._numerics import QParams
 from edgequant._targets import load_target
 
 IMAGE, ROWS, MASK = value(1, 8, 8, 4), value(4, 6), value(4, 6, dtype="bool")
@@ -66,6 +68,24 @@ def test_an_output_that_is_an_input_gets_a_node():
 RULES = REWRITES | {"compute_in_int32": compute_in_int32, "reduce_rank": reduce_rank}
 REWRITTEN = [
     ("mean_as_pool", lambda b, x: b.add("mean", [x], x.like((1, 1, 1, 4)), axes=(1, 2)), IMAGE, "avg_pool"),
+    (
+        "mean_in_one_row",
+        lambda b, x: b.add("mean", [x], x.like((1, 8, 8, 1)), axes=(3,)),
+        IMAGE,
+        "reshape mean reshape",
+    ),
+    (
+        "abs_as_sum",
+        lambda b, x: b.add("abs", [x], x.like(qparams=QParams.of(0.6 * x.q.scale, -128, "int8")), function=np.abs),
+        ROWS,
+        "mul mul add",
+    ),
+    (
+        "large_depthwise_as_groups",
+        lambda b, x: conv(b, x, (12, 7, 7, 1), (1, 2, 2, 12), groups=12),
+        value(1, 8, 8, 12),
+        "conv",
+    ),
     (
         "pool_as_conv",
         lambda b, x: b.add("avg_pool", [x], x.like((1, 4, 2, 4)), kernel=(2, 3), stride=(2, 3), padding=UNPADDED),

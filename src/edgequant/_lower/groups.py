@@ -1,6 +1,9 @@
-"""A grouped convolution as one convolution a group, for consumers that have no groups."""
+"""A grouped convolution with other groups, or as one convolution a group, for consumers that need that."""
 
+import math
 from dataclasses import replace
+
+import numpy as np
 
 from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._numerics import ChannelQParams
@@ -8,6 +11,19 @@ from edgequant._numerics import ChannelQParams
 # Beyond this, the slices and the concatenation cost more than the NPU saves.
 _FEW_GROUPS = 10
 _SHORT_STRIDE = 3
+_MOST_TAPS, _LANES = 25, 8  # Of XNNPACK's depthwise kernels, and of its general ones.
+
+
+@matches("conv")
+def large_depthwise_as_groups(b: Builder, node: Node) -> Tensor | None:
+    """Past its depthwise kernels, XNNPACK takes a channel at a time. Eight, with zeros between them, take as long."""
+    (x, weight, bias), groups = node.inputs, node.attrs["groups"]
+    if x.dtype != "int8" or not groups == x.shape[3] == weight.shape[0] or weight.size <= _MOST_TAPS * groups:
+        return None
+    if (width := math.gcd(groups, _LANES)) == 1:
+        return None
+    own = np.tile(np.eye(width, dtype="int8"), (groups // width, 1))[:, None, None]
+    return b.put(node.but(x, weight.holding(weight.values * own), bias, groups=groups // width))
 
 
 @matches("conv")

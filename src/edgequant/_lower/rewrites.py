@@ -6,7 +6,7 @@ from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
-from .groups import split_few_groups, split_strided_groups
+from .groups import large_depthwise_as_groups, split_few_groups, split_strided_groups
 
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
 
@@ -19,6 +19,26 @@ def mean_as_pool(builder: Builder, node: Node) -> Tensor | None:
     if x.shape[1] > 256 or x.shape[1] * x.shape[2] > 65536:  # The largest window that an NPU pools.
         return None
     return builder.add("avg_pool", [x], node.output, kernel=x.shape[1:3], stride=(1, 1), padding=((0, 0), (0, 0)))
+
+
+@matches("mean")
+def mean_in_one_row(builder: Builder, node: Node) -> Tensor | None:
+    """An NPU averages over channels only in an image of one row or column."""
+    x, y = node.inputs[0], node.output
+    if node.attrs["axes"] != (x.rank - 1,) or x.rank < 3 or sum(size > 1 for size in x.shape[:-1]) < 2:
+        return None
+    row = builder.reshape(x, (1, 1, y.size, x.shape[-1]))
+    return builder.reshape(builder.put(node.but(row, output=y.like((1, 1, y.size, 1)), axes=(3,))), y.shape, y)
+
+
+@matches("abs")
+def abs_as_sum(builder: Builder, node: Node) -> Tensor | None:
+    """Each side of zero is cut off by the result's own range. XNNPACK runs these many times as fast as LiteRT's ABS."""
+    x, y = node.inputs[0], node.output
+    if x.dtype != "int8" or y.dtype != "int8" or y.q.zero_point != -128:
+        return None
+    signs = (builder.constant(np.full((1,) * x.rank, sign), "int8", QParams.of(1, 0, "int8")) for sign in (1, -1))
+    return builder.add("add", [builder.add("mul", [x, sign], y.like()) for sign in signs], y)
 
 
 @matches("resize")
@@ -90,6 +110,9 @@ REWRITES: dict[str, Rule] = {
         rule.__name__: rule
         for rule in (
             mean_as_pool,
+            mean_in_one_row,
+            abs_as_sum,
+            large_depthwise_as_groups,
             resize_batch_as_channels,
             pool_as_conv,
             fold_pixels,

@@ -27,6 +27,7 @@ class _Slots:
         self.grid: dict[Hashable, Grid] = {}
         self.member: dict[Hashable, fx.Node | None] = {}
         self.fixed: dict[Hashable, QParams] = {}  # By root.
+        self.narrowed: dict[Hashable, Grid] = {}  # The part of its grid that a slot's whole group keeps to.
 
     def add(self, slot: Hashable, grid: Grid, member: fx.Node | None) -> Hashable:
         self.parent.setdefault(slot, slot)
@@ -52,8 +53,9 @@ class _Slots:
         members: dict[Hashable, dict[Any, None]] = defaultdict(dict)
         for slot, member in self.member.items():
             members[self.root(slot)][member] = None
+        grids = self.grid | {self.root(slot): grid for slot, grid in self.narrowed.items()}
         by_root = {
-            root: Group(self.grid[root], tuple(filter(None, nodes)), self.fixed.get(root))
+            root: Group(grids[root], tuple(filter(None, nodes)), self.fixed.get(root))
             for root, nodes in members.items()
         }
         return {slot: by_root[self.root(slot)] for slot in self.parent}
@@ -85,8 +87,13 @@ def _add_step(slots: _Slots, step: Step, is_fused: bool, observed: Mapping[fx.No
         if step.fixed:
             slots.fixed[node] = step.fixed
     if not operands or step.fused_into or not step.shares or (observed and _shrinks(step, observed)):
+        centred = {step.call.inputs[at] for at in step.symmetric}
         for operand in operands:
-            _read(slots, (operand, node), Grid.of(step.precision, symmetric=step.symmetric))
+            wanted = Grid.of(step.precision, symmetric=operand in centred)
+            # A zero point of 0 suits the other readers too, and spares a conversion with its second rounding.
+            if slots.grid.get(operand) == grid != wanted and grid.dtype == wanted.dtype and not slots.fixed_of(operand):
+                slots.narrowed[operand], wanted = wanted, grid
+            _read(slots, (operand, node), wanted)
         return
     # A constant that only bounds or fills the result need not be held exactly: it may saturate.
     edges = [slots.add((x, node), grid, None if is_constant(x) and op.chooses else x) for x in operands]

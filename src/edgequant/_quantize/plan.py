@@ -72,7 +72,7 @@ class Step:
     fused_into: fx.Node | None = None  # The activation that follows with no rounding between.
     shares: bool = False  # Its operands and its result have the same parameters.
     may_part: bool = False  # That is only for speed, and is given up if its result would keep too few steps.
-    symmetric: bool = False  # It takes only operands whose zero point is 0.
+    symmetric: tuple[int, ...] = ()  # The operands whose zero point must be 0.
     fixed: QParams | None = None  # The only parameters that the target's kernel writes.
 
     @property

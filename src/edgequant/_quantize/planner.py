@@ -106,7 +106,7 @@ def _step(node: fx.Node, target: Target, selection: Selection, why_wide: str | N
         per_channel=precision.per_channel is not False and name not in target.per_tensor_weights,
         shares=call.op.range is Range.SHARED or name in target.shared_range,
         may_part=call.op.averages and "mean_as_pool" in target.rewrites,
-        symmetric=name in target.symmetric_inputs,
+        symmetric=tuple(at for at in range(len(call.inputs)) if {name, f"{name}:{at}"} & set(target.symmetric_inputs)),
         fixed=_fixed(call, Grid.of(precision), target),
     )
 

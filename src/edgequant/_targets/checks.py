@@ -18,8 +18,9 @@ def check_names(target: Target, file: str) -> None:
             if name not in choices:
                 raise Error(f"{file}: {field} cannot hold {name!r}.{suggest(name, choices)}")
 
-    for field in ("fusions", "fixed", "shared_range", "per_tensor_weights", "symmetric_inputs", "int8_only"):
+    for field in ("fusions", "fixed", "shared_range", "per_tensor_weights", "int8_only"):
         known(field, getattr(target, field), OPS)
+    known("symmetric_inputs", target.symmetric_inputs, [name + which for name in OPS for which in ("", ":0", ":1")])
     activations = [name for name, op in OPS.items() if op.clamps or op.flat_beyond]
     known("fusions", (name for names in target.fusions.values() for name in names), activations)
     kernels = [name + dtype for name in OPS for dtype in ("", ":int8", ":int16")]

@@ -127,7 +127,7 @@ class Target:
     )  # Operator -> type -> parameters.
     shared_range: tuple[str, ...] = ()  # Operators whose result keeps its input's parameters, beyond the data movers.
     per_tensor_weights: tuple[str, ...] = ()
-    symmetric_inputs: tuple[str, ...] = ()
+    symmetric_inputs: tuple[str, ...] = ()  # As "matmul", or for its second operand alone "matmul:1".
     int8_only: tuple[str, ...] = ()  # Operators that stay at 8 bits inside a 16-bit composite.
     # On the integer graph:
     lacks: tuple[str, ...] = ()  # Kernels that the runtime does not have, as "gelu" or "gelu:int16".

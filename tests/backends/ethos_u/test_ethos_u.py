@@ -154,6 +154,11 @@ def test_what_the_npu_lacks_still_builds():
     assert {graph.tensors[side[1]].type for side in (graph.inputs, graph.outputs)} == {schema.TensorType.BOOL}
 
 
+def test_a_mean_over_an_images_channels_stays_on_the_npu():
+    model = Net(lambda m, x: (y := m.conv(x)) - y.mean(1, keepdim=True), conv=nn.Conv2d(2, 4, 1))
+    assert compiled(model, (1, 2, 3, 5)).report.npu.cpu_operators == ()
+
+
 def test_a_function_that_tflite_leaves_on_the_cpu_is_a_table_in_the_pte():
     build = compiled(nn.Sequential(nn.Linear(4, 8), nn.Mish(), nn.Linear(8, 2)), (1, 4))
     assert {entry.module for entry in build.report.npu.cpu_operators} == {"1"}

@@ -82,9 +82,20 @@ def test_padding_activations_and_gates_fold_into_convolutions():
     assert built(model).report.operators == {"CONV_2D": 2}
 
 
-def test_xnnpack_takes_all_of_a_mobile_block():
+def mobile_block():
     block = nn.Sequential(conv(4, 8), nn.Hardswish(), nn.AvgPool2d(2), conv(8, 8), nn.SiLU(), nn.AdaptiveAvgPool2d(1))
-    engine = Interpreter(model_content=built(nn.Sequential(block, nn.Flatten(), nn.Linear(8, 5))).files["tflite"])
+    return nn.Sequential(block, nn.Flatten(), nn.Linear(8, 5))
+
+
+def products_and_sizes():
+    return Net(lambda m, x: m.a(x).abs() @ (m.b(x) + 1).mT, a=conv(kernel=7, padding=3, groups=4), b=conv())
+
+
+@pytest.mark.parametrize("model", [mobile_block, products_and_sizes])
+def test_xnnpack_takes_all_of(model):
+    build = built(model())
+    assert "QUANTIZE" not in build.report.operators
+    engine = Interpreter(model_content=build.files["tflite"])
     engine.allocate_tensors()
     [delegate] = [op for op in engine._get_ops_details() if op["op_name"] == "DELEGATE"]
     assert engine.get_input_details()[0]["index"] in delegate["inputs"]
