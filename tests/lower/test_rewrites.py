@@ -99,6 +99,12 @@ REWRITTEN = [
         "reshape conv",
     ),
     (
+        "pair_pixels",
+        lambda b, x: conv(b, x, (40, 1, 1, 24), (1, 15, 16, 40)),
+        value(1, 15, 16, 24),
+        "reshape conv reshape",
+    ),
+    (
         "split_few_groups",
         lambda b, x: conv(b, x, (6, 1, 1, 2), (1, 8, 8, 6), groups=2),
         IMAGE,

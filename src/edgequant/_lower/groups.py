@@ -54,11 +54,11 @@ def _split(b: Builder, node: Node) -> Tensor:
         rows = slice(group * outputs, (group + 1) * outputs)
         channels = b.slice(x, {3: range(group * inputs, (group + 1) * inputs)})
         result = node.output.like((*node.output.shape[:3], outputs))
-        parts.append(b.put(node.but(channels, _rows(weight, rows), _rows(bias, rows), output=result, groups=1)))
+        parts.append(b.put(node.but(channels, rows_of(weight, rows), rows_of(bias, rows), output=result, groups=1)))
     return b.concat(parts, 3, node.output)
 
 
-def _rows(constant: Tensor, rows: slice) -> Tensor:
+def rows_of(constant: Tensor, rows: slice | np.ndarray) -> Tensor:
     qparams = constant.qparams
     if isinstance(qparams, ChannelQParams):
         qparams = replace(qparams, scales=qparams.scales[rows])

@@ -6,9 +6,10 @@ from edgequant._ir import Builder, Node, Tensor, matches
 from edgequant._ir.builder import Rule
 from edgequant._numerics import QParams
 
-from .groups import large_depthwise_as_groups, split_few_groups, split_strided_groups
+from .groups import large_depthwise_as_groups, rows_of, split_few_groups, split_strided_groups
 
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
+_TWO_PASSES, _WORTH_PAIRING = range(17, 33), 8192
 
 
 @matches("mean")
@@ -96,6 +97,23 @@ def fold_pixels(builder: Builder, node: Node) -> Tensor | None:
     return builder.put(node.but(folded, weight.holding(taps), bias, stride=(down, 1), padding=(rows, (left, right))))
 
 
+@matches("conv")
+def pair_pixels(builder: Builder, node: Node) -> Tensor | None:
+    """Vela walks a kernel on 17 to 32 channels in two passes, though a pointwise one has too few taps to fill them.
+
+    Two pixels side by side have enough channels for its other walk, which takes half as long.
+    """
+    (x, weight, bias), y = node.inputs, node.output
+    if weight.shape[1:] != (1, 1, x.shape[3]) or x.shape[:3] != y.shape[:3] or x.shape[2] % 2:
+        return None
+    if x.dtype != "int8" or x.shape[3] not in _TWO_PASSES or y.size < _WORTH_PAIRING:
+        return None
+    both = np.kron(np.eye(2, dtype="int8"), weight.values[:, 0, 0])[:, None, None]
+    rows, pairs = np.tile(np.arange(y.shape[3]), 2), (*x.shape[:2], x.shape[2] // 2)
+    inputs = builder.reshape(x, (*pairs, 2 * x.shape[3])), rows_of(weight, rows).holding(both), rows_of(bias, rows)
+    return builder.reshape(builder.put(node.but(*inputs, output=y.like((*pairs, len(rows))))), y.shape, y)
+
+
 def concat_at_most(most: int) -> Rule:
     @matches("concat")
     def split_concat(builder: Builder, node: Node) -> Tensor | None:
@@ -116,6 +134,7 @@ REWRITES: dict[str, Rule] = {
             resize_batch_as_channels,
             pool_as_conv,
             fold_pixels,
+            pair_pixels,
             split_few_groups,
             split_strided_groups,
         )

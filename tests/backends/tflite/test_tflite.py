@@ -102,10 +102,11 @@ def test_xnnpack_takes_all_of(model):
     assert engine.get_output_details()[0]["index"] in delegate["outputs"]
 
 
-def test_a_strided_first_layer_takes_fewer_npu_cycles_folded(tmp_path):
-    model = nn.Sequential(conv(3, 32, 7, 2, 3), nn.ReLU())
-    (tmp_path / "plain.toml").write_text('extends = "ethos-u55-128"\nrewrites = []\n')
-    folded, plain = (built(model, (3, 32, 48), target) for target in ("ethos-u55-128", tmp_path / "plain.toml"))
+@pytest.mark.parametrize(("npu", "layer"), [("ethos-u55-128", (3, 32, 7, 2, 3)), ("ethos-u85-256", (24, 96))])
+def test_a_layer_on_few_channels_takes_fewer_npu_cycles_folded(npu, layer, tmp_path):
+    model = nn.Sequential(conv(*layer), nn.ReLU())
+    (tmp_path / "plain.toml").write_text(f'extends = "{npu}"\nrewrites = []\n')
+    folded, plain = (built(model, (layer[0], 32, 48), target) for target in (npu, tmp_path / "plain.toml"))
     assert folded.report.npu.cycles < 0.8 * plain.report.npu.cycles
 
 
