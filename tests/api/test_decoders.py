@@ -41,7 +41,7 @@ def llama():
 @pytest.fixture(scope="module")
 def gpt2(tmp_path_factory):
     """Compiled by the command, from a folder and a text file."""
-    folder, model = tmp_path_factory.mktemp("gpt2"), decoder(hf.GPT2Config(**SIZES))
+    folder, model = tmp_path_factory.mktemp("gpt2"), decoder(hf.GPT2Config(**SIZES | {"num_hidden_layers": 1}))
     words = Tokenizer(models.WordLevel({f"w{index}": index for index in range(WORDS)}, "w0"))
     words.pre_tokenizer = pre_tokenizers.Whitespace()
     model.save_pretrained(folder)

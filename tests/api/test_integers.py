@@ -22,7 +22,16 @@ def moved(x):
 
 
 @pytest.mark.parametrize("target", [pytest.param("litert", marks=pytest.mark.exhaustive), "tflite-micro", "tosa"])
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int8, torch.int16, torch.int64], ids=str)
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        torch.bool,
+        torch.uint8,
+        *(pytest.param(t, marks=pytest.mark.exhaustive) for t in (torch.int8, torch.int16)),
+        torch.int64,
+    ],
+    ids=str,
+)
 def test_results_are_exact(dtype, target):
     torch.manual_seed(0)
     function = on_masks if dtype == torch.bool else on_numbers

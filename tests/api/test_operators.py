@@ -29,19 +29,19 @@ DIRECT_ROWS = {
 }
 SETTINGS = {
     ("tflite-micro", "a8w8"): " ".join(FAMILIES),
-    ("tflite-micro", "a16w8"): "convolutions products activations functions windows reductions",
-    ("litert", "a8w8"): "activations functions windows",
+    ("tflite-micro", "a16w8"): "convolutions activations functions reductions",
+    ("litert", "a8w8"): "functions windows",
     ("litert", "a16w8"): "functions",
-    ("tosa", "a8w8"): "activations functions roundings",
+    ("tosa", "a8w8"): "activations functions",
     ("tosa", "a16w8"): "arithmetic activations",
-    ("ethos-u55-128", "a8w8"): "convolutions reductions",
-    ("ethos-u85-256", "a16w8"): "products volumes",
+    ("ethos-u55-128", "a8w8"): "reductions",
+    ("ethos-u85-256", "a16w8"): "products",
     ("neutron", "a8w8"): "convolutions products",
     ("cortex-m4", "a8w8"): "products",
     ("cortex-m55", "a16w8"): "reductions",
-    ("c", "a8w8"): "functions roundings",
-    ("xnnpack", "a8w8"): "convolutions products activations movers rarities",
-    ("cadence", "a8w8"): "products activations movers",
+    ("c", "a8w8"): "functions",
+    ("xnnpack", "a8w8"): "convolutions products rarities",
+    ("cadence", "a8w8"): "products",
 }
 CASES = [(*each, name) for each, names in SETTINGS.items() for name in (FAMILIES if EXHAUSTIVE else names.split())]
 CASES += [(target, "a8w4", "convolutions") for target in ("litert", *["tosa", "ethos-u65-256"] * EXHAUSTIVE)]

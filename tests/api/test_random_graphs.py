@@ -131,7 +131,7 @@ def graphs(draw):
     return Net(run, layers=nn.ModuleList(layers)).eval(), shape
 
 
-@pytest.mark.parametrize("target", ["litert", "tflite-micro", "tosa"])
+@pytest.mark.parametrize("target", [pytest.param("litert", marks=pytest.mark.exhaustive), "tflite-micro", "tosa"])
 def test_random_graphs_match_torch(target):
     @seed(SEED)
     @settings(max_examples=EXAMPLES, deadline=None, database=None, suppress_health_check=list(HealthCheck))

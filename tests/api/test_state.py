@@ -273,6 +273,7 @@ def test_the_ranking_follows_an_error_through_later_steps():
     assert eq.compile(Late(), streams(8, 12, 4), "ethos-u55-128", **options).report.ranking[0].module == "write"
 
 
+@pytest.mark.exhaustive
 def test_a_budget_is_judged_in_the_closed_loop():
     build = compile_cell(budget=eq.Budget(min_sqnr_db=42), effort="default")
     assert kept(build, cell(), streams(1, 100, 4, seed=1)[0], H) > 40

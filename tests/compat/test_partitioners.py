@@ -34,6 +34,7 @@ def least_decibels(model, x, results):
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.exhaustive
 def test_xnnpack_takes_all_and_is_right_after_training():
     def tail(m, y, pooled):
         return torch.addmm(m.b, pooled, m.w) + 1e-7, pooled @ pooled.t()

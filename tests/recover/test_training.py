@@ -94,6 +94,7 @@ eq.compile(model, samples, precision="a8w2", training=eq.Training(data, 100)).sa
 """
 
 
+@pytest.mark.exhaustive
 def test_processes_with_data_of_their_own_come_to_one_build(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

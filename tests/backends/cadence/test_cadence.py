@@ -88,7 +88,9 @@ def registered(target):
     return set(re.findall(r"^- (?:op|func): ([\w:.]+)", listing, re.MULTILINE))
 
 
-@pytest.mark.parametrize("target", ["cadence", "cadence-hifi", "cadence-vision"])
+@pytest.mark.parametrize(
+    "target", [pytest.param("cadence", marks=pytest.mark.exhaustive), "cadence-hifi", "cadence-vision"]
+)
 def test_a_program_calls_only_what_its_library_registers_and_gets_right(target):
     assert set(load_target(target).library.operators) <= registered(target)
     build = compiled(everything(), (4, 10), target)

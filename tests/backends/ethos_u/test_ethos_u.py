@@ -120,6 +120,7 @@ def test_the_pte_gets_the_faster_stream(monkeypatch, build, saved, source):
     assert any(f"Compiled from {source}" in note for note in chosen.report.notes)
 
 
+@pytest.mark.exhaustive
 def test_a_float_layer_runs_between_delegates():
     build = compiled(small_cnn(), (1, 3, 12, 10), overrides={"4": None})
     program = Program(build)

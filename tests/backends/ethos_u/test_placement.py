@@ -11,7 +11,7 @@ from edgequant._ir import Graph, Port, validate
 from edgequant._lower.placement import MEASURES, check_limits, operator_name, partition, why_on_cpu
 from edgequant._targets import builtin_targets, load_target
 
-ETHOS_U = ("ethos-u55-128", "ethos-u65-256", "ethos-u85-256")
+ETHOS_U = ("ethos-u55-128", pytest.param("ethos-u65-256", marks=pytest.mark.exhaustive), "ethos-u85-256")
 
 
 @pytest.fixture(scope="module")
