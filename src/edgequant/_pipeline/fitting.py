@@ -31,7 +31,8 @@ def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, co
     if options.effort == "fast" or evidence is None:
         found = replace(masked(found, thinning), notes=(_TOO_FEW,) * (options.effort != "fast"))
     else:
-        found = recover(found, observed.ranges, evidence, options.device, options.seed, thinning=thinning, judge=judge)
+        recovered = partial(recover, found, observed.ranges, evidence, options.device, options.seed)
+        found = recovered(thinning=thinning, judge=judge, varies=options.effort == "best")
     if options.effort == "best" and evidence:
         learned = _trained(
             found, on_calibration(evidence.pool), options, "Effort 'best'", "validation samples", Ranks(), _CHANCE

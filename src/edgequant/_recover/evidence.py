@@ -15,7 +15,8 @@ Chunk = tuple[torch.Tensor, ...]  # One tensor an input, each with a leading axi
 
 # The most runs; what a hundred samples give, past which more gain little; and the bytes of the widest tensor of all
 # runs together. Fitting holds several such tensors, in float and as quantized.
-_FITTED, _VALIDATION = (512, 78, 400 << 20), (100, 9, 80 << 20)
+MOST_FITTED_BYTES = 400 << 20
+_FITTED, _VALIDATION = (512, 78, MOST_FITTED_BYTES), (100, 9, 80 << 20)
 
 
 @dataclass(frozen=True)

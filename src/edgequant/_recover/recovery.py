@@ -38,16 +38,18 @@ def recover(
     *,
     thinning: Thinning | None = None,
     judge: Callable[[Fit], float] | None = None,
+    varies: bool = False,
 ) -> Fit:
     """A better fit than `plain`, or `plain` itself if the validation runs show it to be nearer to the float model.
 
-    `judge` gives a fit's noise where single runs cannot show it, as in a stream.
+    `judge` gives a fit's noise where single runs cannot show it, as in a stream. If it `varies`, layers that see
+    few rows are fitted on variations of the runs too.
     """
     module, copies = equalize(plain.module, plain.plan, evidence.channels)
     observed = {copies[node]: interval for node, interval in ranges.observed.items()}
     plan = grouped(plain.plan.on_copy(copies), module.graph, observed)
     cuts = thinning.cuts(module.graph) if thinning else {}
-    sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed, cuts)
+    sweep = Sweep(module, plan, ranges.on_copy(module, plan, copies).of, evidence.pool, device, seed, cuts, varies)
     with step("Recovering accuracy", len(sweep.nodes)) as advance:
         for node in sweep.nodes:
             sweep.advance(node)

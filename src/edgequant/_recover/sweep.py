@@ -30,6 +30,7 @@ from .evidence import Pool
 from .layers import Rows, draw_rows, error_on, fit_layer, rows_wanted
 from .simulation import Simulator, Values, varying
 from .thinning import Cut
+from .variations import first_to_vary, variations
 
 
 class Sweep:
@@ -44,6 +45,7 @@ class Sweep:
         device: torch.device,
         seed: int,
         cuts: Mapping[fx.Node, Cut],
+        varies: bool,
     ) -> None:
         self.module, self.plan, self.range_of, self.pool, self.device = module, plan, range_of, pool, device
         self.generator = torch.Generator().manual_seed(seed)
@@ -60,6 +62,7 @@ class Sweep:
         self.rounded: list[Values] = [dict(values) for values in self.exact]
         self.fitted_chunks = len(pool.fitted)
         self.runs = [len(chunk[0]) for chunk in chunks]
+        self._first_varied = first_to_vary(self.nodes, plan, pool) if varies else None
         for node in inputs:
             self._keep_lattice(node)
         self._fit_shared_weights()
@@ -70,6 +73,8 @@ class Sweep:
 
     def advance(self, node: fx.Node) -> None:
         step, is_read = self.plan.steps.get(node), node in self._last_use
+        if node is self._first_varied:
+            self._add_variations(self.nodes[: self.nodes.index(node)])
         if isinstance(step, Layer) and node not in self.weights:
             self._fit(step, is_read)
         elif is_read and node.op != "placeholder":
@@ -82,6 +87,16 @@ class Sweep:
             self._release(node, values)
             if not is_read:
                 values.pop(node, None)
+
+    def _add_variations(self, done: Sequence[fx.Node]) -> None:
+        inputs, live = self.module.graph.find_nodes(op="placeholder"), list(self.exact[0])
+        walks = (Simulator(Plan(), {}, {}, self.device), self.exact), (self.simulator, self.rounded)
+        for chunk in variations(self.pool, self.generator):
+            given = {node: x.to(self.device) for node, x in zip(inputs, chunk, strict=True)}
+            for simulator, chunks in walks:
+                chunks.insert(0, simulator.run(done, [given], live)[0])
+            self.runs.insert(0, len(chunk[0]))
+            self.fitted_chunks += 1
 
     def _release(self, node: fx.Node, values: Values) -> None:
         for operand in node.all_input_nodes:
@@ -122,12 +137,11 @@ class Sweep:
         self.open.remove(group)
         if not self._is_only_source(node, group):
             return
-        chunks = [values[node] for values in self.rounded[: self.fitted_chunks]]
+        real = self.rounded[self.fitted_chunks - len(self.pool.fitted) : self.fitted_chunks]  # No variations.
+        chunks = [values[node] for values in real]
         if other := self._other_summand(node):
             # All values that take the sum below zero are as good as the nearest of them.
-            chunks = [
-                x.maximum(values[other].neg().clamp_(max=0)) for x, values in zip(chunks, self.rounded, strict=False)
-            ]
+            chunks = [x.maximum(values[other].neg().clamp_(max=0)) for x, values in zip(chunks, real, strict=True)]
         chosen = group.grid.covering(*least_error_range(chunks, group.grid, self.range_of(group)))
         makers = [
             self.plan.steps[node],
