@@ -3,6 +3,7 @@
 The measure is that of optimal brain surgery (Hassibi and Stork, 1993), on the covariance of a layer's input channels.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, fx
 
 from edgequant._capture import constant_value, run_stacked
-from edgequant._ops import Weighted, module_of
+from edgequant._ops import Weighted, module_of, shape_of
 from edgequant._recover.evidence import Chunk
 from edgequant._recover.sparsity import GROUP, greatest_of_each_group
 from edgequant._transform.matrices import to_matrix
@@ -35,7 +36,8 @@ class Reader:
     """A layer, with what is left of its weight and of the inverse covariance of its input."""
 
     def __init__(self, call: Weighted, rows: Tensor, weights: Tensor, smoothness: float) -> None:
-        self.smoothness = smoothness  # A lost channel is a smooth error, while sparsity leaves a rough one.
+        # A lost channel is a smooth error. So is sparsity's, unless neighbouring taps make up for each other.
+        self.smoothness, self.has_taps = smoothness, math.prod(shape_of(call.weight)[2:]) > 1
         rows = rows.double() - rows.mean(0)
         moments = rows.T @ rows / len(rows)
         power = moments.diagonal()
@@ -44,7 +46,7 @@ class Reader:
         self.weight = (to_matrix(call, constant_value(call.weight))[0] * weights.sqrt()[:, None, None]).flatten(0, 1)
 
     def sparse_error(self) -> float:
-        losses = self.weight.square() / self.inverse.diagonal()
+        losses = self.weight.square() / self.inverse.diagonal() * (1 if self.has_taps else self.smoothness)
         return float(losses[~greatest_of_each_group(losses)].sum()) if losses.shape[1] % GROUP == 0 else torch.inf
 
 
