@@ -47,3 +47,9 @@ def test_a_model_may_take_raw_pixels(target):
     model = Net(lambda m, x: m.conv(x.permute(0, 3, 1, 2) / 255), conv=torch.nn.Conv2d(3, 4, 3))
     pixels = torch.randint(256, (32, 9, 12, 3), dtype=torch.uint8)
     assert eq.compile(model, pixels, target).report.sqnr_db > 38
+
+
+@pytest.mark.parametrize("target", ["litert", *(pytest.param(t, marks=pytest.mark.exhaustive) for t in ("tosa", "c"))])
+def test_whole_numbers_and_halves_round_as_in_torch(target):
+    model, x = Net(lambda _, x: (x.floor(), x.ceil(), x.round(), x.trunc())), torch.arange(-5, 5, 0.5).expand(4, -1)
+    assert all(map(torch.equal, eq.compile(model, x, target, effort="fast")(x), model(x)))

@@ -133,9 +133,9 @@ class Plan:
 
     @property
     def whole_groups(self) -> set[Group]:
-        """Those in which whole numbers are written or cast."""
+        """Those in which whole numbers are written or cast, and those rounded to them, where 3 must not be 2.999."""
         makers = {step.node for step in self if step.op.whole}
-        read = (group for (node, _), group in self.edges.items() if node in makers)
+        read = (group for edge, group in self.edges.items() if makers.intersection(edge))
         return {*(group for node, group in self.results.items() if node in makers), *read}
 
     def weighted(self) -> Iterator[Layer]:
