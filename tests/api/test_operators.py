@@ -26,6 +26,7 @@ DIRECT_ROWS = {
     "activations": "relu relu6 clamp clamp_above_zero prelu prelu_one_slope",
     "movers": "identity cat stack slice pad pad_with_value pad_negative pad_replicate permute_and_reshape expand",
     "rarities": "any_and_all bilinear_layer exp2",
+    "roundings": "integer_quotients",
 }
 SETTINGS = {
     ("tflite-micro", "a8w8"): " ".join(FAMILIES),
@@ -40,10 +41,12 @@ SETTINGS = {
     ("cortex-m4", "a8w8"): "products",
     ("cortex-m55", "a16w8"): "reductions",
     ("c", "a8w8"): "functions",
-    ("xnnpack", "a8w8"): "convolutions products rarities",
+    ("xnnpack", "a8w8"): "convolutions products rarities roundings",
     ("cadence", "a8w8"): "products",
 }
+REFUSED = {("cadence", "a8w8", "roundings"), ("cadence", "a8w8", "scatters")}  # Its library has no floor.
 CASES = [(*each, name) for each, names in SETTINGS.items() for name in (FAMILIES if EXHAUSTIVE else names.split())]
+CASES = [case for case in CASES if case not in REFUSED]
 CASES += [(target, "a8w4", "convolutions") for target in ("litert", *["tosa", "ethos-u65-256"] * EXHAUSTIVE)]
 # What a row's floor moves by. Each weight bit is worth 6 dB; 16-bit activations leave only the weights' error.
 ALLOWANCE = {"a8w8": 0, "a16w8": 4, "a8w4": -19}

@@ -52,6 +52,9 @@ def _respell(node: fx.Node) -> None:
         _crop_first(call)
     elif node.target is aten.exp2.default:  # ExecuTorch has no kernel for it.
         replace_with(node, lambda x: (x * math.log(2)).exp(), node.args[0])
+    elif node.target in (aten.remainder.Scalar, aten.remainder.Tensor) and not is_float(node):
+        # ExecuTorch's kernel gives integers the dividend's sign, as C does.
+        replace_with(node, lambda x, y: x - torch.div(x, y, rounding_mode="floor") * y, *node.args)
 
 
 def computing_floats(graph: fx.Graph) -> list[fx.Node]:
