@@ -23,7 +23,8 @@ def build(job: Job) -> None:
 
 
 def architecture(job: Job) -> None:
-    _convert(job, *architectures.load(job.name, job.data))
+    model, inputs = architectures.load(job.name, job.data)
+    _convert(job, model, [x if x.is_floating_point() else x.int() for x in inputs])  # Its files take ids as int32.
 
 
 def _convert(job: Job, model: nn.Module, inputs: Sequence[torch.Tensor]) -> None:

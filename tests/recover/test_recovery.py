@@ -1,14 +1,17 @@
 """Recovery, judged on the files with samples that no compile saw."""
 
+from unittest.mock import Mock
+
 import pytest
 import torch
 from models import Net, small_cnn, sqnr, trained
 from torch import nn
 
 import edgequant as eq
+from edgequant._pipeline import fitting
 from edgequant._quantize.clipping import least_error_range
 from edgequant._quantize.plan import Grid
-from edgequant._recover import sweep
+from edgequant._recover import sweep, variations
 
 IMAGE = (3, 12, 10)
 
@@ -103,6 +106,17 @@ def test_best_goes_past_default():
     model = nn.Sequential(nn.Linear(8, 32), nn.ReLU(), nn.Linear(32, 4))
     default, best = (decibels(model, (20, 8), precision="a8w2", effort=e) for e in ("default", "best"))
     assert best > default + 0.5
+
+
+@pytest.mark.parametrize(("effort", "most_bytes", "times"), [("default", 1e9, 1), ("best", 1e9, 17), ("best", 1e3, 1)])
+def test_at_best_a_layer_with_few_rows_gets_variations_as_memory_allows(effort, most_bytes, times, monkeypatch):
+    fit_layer = Mock(wraps=sweep.fit_layer)
+    monkeypatch.setattr(sweep, "fit_layer", fit_layer)
+    monkeypatch.setattr(variations, "MOST_FITTED_BYTES", most_bytes)
+    monkeypatch.setattr(fitting, "train", lambda fit, *_: (fit, 1.0, 1.0))
+    torch.manual_seed(0)
+    eq.compile(nn.Sequential(nn.Linear(8, 16), nn.ReLU(), nn.Linear(16, 4)), torch.randn(100, 8), effort=effort)
+    assert [call.args[3].x.shape[1] for call in fit_layer.call_args_list] == [77 * times] * 2
 
 
 def test_a_range_gives_up_rare_extremes_and_keeps_common_ones():
