@@ -116,6 +116,12 @@ REWRITTEN = [
         IMAGE,
         "slice conv " * 2 + "concat",
     ),
+    (
+        "interleave_in_two",
+        lambda b, x: b.transpose(x, (0, 2, 1)),
+        value(16, 2, 20),
+        "transpose reshape transpose reshape",
+    ),
     ("concat_in_tens", lambda b, x: b.concat([x, *[stored(4, 1)] * 11], 1), ROWS, "concat concat concat"),
     ("concat_in_fives", lambda b, x: b.concat([x] * 6, 1), ROWS, "concat concat"),
     (

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from ai_edge_litert.interpreter import Interpreter
 from float_graphs import canonical
 from models import Net, trained
 from torch import nn
@@ -11,6 +12,7 @@ from edgequant._capture import run_stacked
 from edgequant._ops import Weighted, module_of, read, shape_of
 from edgequant._transform.dead_channels import remove_dead_channels
 from edgequant._transform.merges import merge_layers
+from edgequant._transform.silent_branches import remove_silent_branches
 
 IMAGE = (1, 3, 8, 6)
 
@@ -40,6 +42,33 @@ def widths(model, multiple=1):
 
 def chain(*between, reader=None):
     return nn.Sequential(nn.Conv2d(3, 8, 3), *between, reader or nn.Conv2d(8, 4, 1))
+
+
+def residual(gain, shift=0.0):
+    branch = nn.Sequential(nn.Conv2d(4, 4, 3, padding=1, groups=2), nn.ReLU(), nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4))
+    branch[3].weight.fill_(gain), branch[3].bias.fill_(shift)
+    return Net(lambda m, x: ((y := m.stem(x)) + m.branch(y)).relu(), stem=nn.Conv2d(3, 4, 1), branch=branch).eval()
+
+
+@pytest.mark.parametrize(("gain", "shift", "layers"), [(0, 0, 1), (1e-4, 0, 3), (0, 0.1, 3)])
+def test_only_a_branch_of_zeros_goes(gain, shift, layers):
+    assert len(weights_after(residual(gain, shift), remove_silent_branches)) == layers
+
+
+def test_a_recipe_may_name_a_silent_branch(tmp_path):
+    layers = "".join(f'"{name}" = "a8w8"\n' for name in ("", "stem", "branch.0", "branch.1", "branch.2"))
+    (tmp_path / "recipe.toml").write_text(f'format_version = 1\nprecision = "a8w8"\n[layers]\n{layers}')
+    build = eq.compile(residual(0), torch.randn(8, *IMAGE[1:]), effort="fast", recipe=tmp_path / "recipe.toml")
+    assert build.report.operators == {"CONV_2D": 1} and "only add zeros" in " ".join(build.report.notes)
+
+
+@pytest.mark.parametrize("effort", ["fast", "default"])
+def test_a_faint_branch_keeps_a_scale_that_xnnpack_adds(effort):
+    build = eq.compile(residual(1e-5), torch.randn(20, *IMAGE[1:]), effort=effort)
+    engine = Interpreter(model_content=build.files["tflite"])
+    [add] = (each for each in engine._get_ops_details() if each["op_name"] == "ADD")
+    scales = {each["index"]: each["quantization"][0] for each in engine.get_tensor_details()}
+    assert min(scales[x] for x in add["inputs"]) > scales[add["outputs"][0]] / 1024 and build.report.sqnr_db > 33
 
 
 def test_a_constant_channel_goes_into_the_next_bias():

@@ -10,6 +10,7 @@ from .groups import large_depthwise_as_groups, rows_of, split_few_groups, split_
 
 _NPU_DEPTH = 8  # The input channels that an NPU multiplies at once.
 _TWO_PASSES, _WORTH_PAIRING = range(17, 33), 8192
+_THIN, _BROAD = 4, 16
 
 
 @matches("mean")
@@ -40,6 +41,16 @@ def abs_as_sum(builder: Builder, node: Node) -> Tensor | None:
         return None
     signs = (builder.constant(np.full((1,) * x.rank, sign), "int8", QParams.of(1, 0, "int8")) for sign in (1, -1))
     return builder.add("add", [builder.add("mul", [x, sign], y.like()) for sign in signs], y)
+
+
+@matches("transpose")
+def interleave_in_two(builder: Builder, node: Node) -> Tensor | None:
+    """XNNPACK transposes many thin matrices, as a channel shuffle has, far slower than it does two broad ones."""
+    x, y = node.inputs[0], node.output
+    if node.attrs["permutation"] != (0, 2, 1) or x.shape[1] > _THIN or min(x.shape[0], x.shape[2]) < _BROAD:
+        return None
+    planes = builder.reshape(builder.transpose(x, (2, 1, 0)), (x.size // x.shape[0], x.shape[0]))
+    return builder.reshape(builder.transpose(planes, (1, 0)), y.shape, y)
 
 
 @matches("resize")
@@ -130,6 +141,7 @@ REWRITES: dict[str, Rule] = {
             mean_as_pool,
             mean_in_one_row,
             abs_as_sum,
+            interleave_in_two,
             large_depthwise_as_groups,
             resize_batch_as_channels,
             pool_as_conv,

@@ -10,6 +10,7 @@ from edgequant._ops import is_float, module_of, size_of
 from edgequant._quantize.widening import listed
 from edgequant._transform.dead_channels import remove_dead_channels
 from edgequant._transform.merges import merge_layers
+from edgequant._transform.silent_branches import remove_silent_branches
 
 from .options import Options
 
@@ -25,8 +26,11 @@ def slim(module: fx.GraphModule, example: Sequence[torch.Tensor], options: Optio
         listed_as = layers.get(module_of(host))
         return selection.choose(part) == selection.choose(host) and layers.get(module_of(part), listed_as) == listed_as
 
+    first = module.graph.find_nodes(op="placeholder")[0]
+    if silent := remove_silent_branches(module):
+        first.meta[FOLDED] = (*first.meta.get(FOLDED, ()), *silent)
+        yield f"Branches that only add zeros were removed: {listed(silent)}."
     if merged := merge_layers(module, may_merge):
-        first = module.graph.find_nodes(op="placeholder")[0]
         first.meta[FOLDED] = (*first.meta.get(FOLDED, ()), *merged)
         yield f"Linear layers that stood side by side or in a row were merged, into {listed(merged.values())}."
     before = _stored(module)

@@ -1,9 +1,11 @@
 """The numbers that fill in a Plan: each group's scale, and each weight's integers."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import fx
 
@@ -18,6 +20,7 @@ from .plan import Group, Interval, Layer, Plan, Step
 _LARGEST_BIAS = 2.0**30  # Half of int32, which leaves room for the sum that it is added to.
 # Kernels hold the ratio of their input and output scales in fixed point. These bounds suit every runtime.
 _SMALLEST_RATIO, _LARGEST_RATIO = 2.0**-24, 2.0**7
+_FAINTEST = 2.0**-9  # An addend's scale over its sum's. XNNPACK leaves a sum to slower kernels at half of this.
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,23 @@ def activation_parameters(plan: Plan, range_of: Callable[[Group], Interval]) -> 
             chosen[group] = group.grid.covering(
                 *(end * least / chosen[group].scale for end in chosen[group].real_range)
             )
+    for group, least in faint_addends(plan, chosen).items():
+        chosen[group] = replace(chosen[group], scale=least)
     return chosen
+
+
+def faint_addends(plan: Plan, chosen: Mapping[Group, QParams]) -> dict[Group, float]:
+    """The 8-bit groups that only a sum reads, and whose steps are too fine to show in it. Each with its least scale."""
+    readers = defaultdict(list)
+    for (_, reader), group in plan.edges.items():
+        readers[group].append(plan.steps.get(reader))
+    found = {}
+    for group, (step, *others) in readers.items():
+        if step and step.op.signs and not (others or group.fixed) and (result := plan.result_of(step)):
+            least = float(np.float32(chosen[result].scale * _FAINTEST))
+            if chosen[group].scale <= least and group.grid.dtype == result.grid.dtype == "int8":
+                found[group] = least
+    return found
 
 
 def _on_whole_numbers(q: QParams, group: Group) -> QParams:

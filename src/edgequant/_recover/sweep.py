@@ -21,6 +21,7 @@ from edgequant._quantize.parameters import (
     Parameters,
     QuantizedWeight,
     activation_parameters,
+    faint_addends,
     finest_step,
     nearest_weight,
 )
@@ -53,7 +54,8 @@ class Sweep:
         self.weights: dict[fx.Node, QuantizedWeight] = {}
         self.cuts, self.masks = cuts, dict[fx.Node, torch.Tensor]()
         self.simulator = Simulator(plan, self.activations, self.weights, device)
-        self.open = clippable(plan, module.graph.output_node())  # The groups whose range is yet to be chosen.
+        # The groups whose range is yet to be chosen.
+        self.open = clippable(plan, module.graph.output_node()) - set(faint_addends(plan, self.activations))
         self.nodes = _worth_running(varying(module.graph), plan, self.open)
         self._last_use = {operand: node for node in self.nodes for operand in node.all_input_nodes}
         inputs = module.graph.find_nodes(op="placeholder")
