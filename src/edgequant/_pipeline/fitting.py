@@ -21,6 +21,7 @@ from .roles import FITTED, VALIDATION
 from .training import on_calibration
 
 _TOO_FEW = "One calibration sample is too few to both fit and check, so only ranges were used. Pass about a hundred."
+_BEST = "The training at effort 'best'"
 _CHANCE = 0.1  # The best of ten checks on a few validation samples is about so much lower by luck.
 _STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradients.
 
@@ -34,14 +35,11 @@ def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, co
         recovered = partial(recover, found, observed.ranges, evidence, options.device, options.seed)
         found = recovered(thinning=thinning, judge=judge, varies=options.effort == "best")
     if options.effort == "best" and evidence:
-        learned = _trained(
-            found, on_calibration(evidence.pool), options, "Effort 'best'", "validation samples", Ranks(), _CHANCE
-        )
+        lessons = on_calibration(evidence.pool)
+        learned = _trained(found, lessons, options, _BEST, "validation samples", Ranks(), _CHANCE)
         is_worse = judge and judge(learned) > judge(found)
         found = (
-            replace(found, notes=(*found.notes, "Effort 'best' did not help in the closed loop."))
-            if is_worse
-            else learned
+            replace(found, notes=(*found.notes, f"{_BEST} did not help in the closed loop.")) if is_worse else learned
         )
     if options.training and course:
         with joined(options.device) as ranks:

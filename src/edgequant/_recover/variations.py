@@ -33,7 +33,7 @@ def first_to_vary(nodes: Sequence[fx.Node], plan: Plan, pool: Pool) -> fx.Node |
         held = [size_of(x) for x in (node, *node.all_input_nodes) if is_float(x) and not is_constant(x)]
         if 4 * max(held, default=0) * runs * (1 + _OF_EACH_RUN) > MOST_FITTED_BYTES:
             break
-        is_fitted = isinstance(step := plan.steps.get(node), Layer) and not step.op.table
-        if is_fitted and runs * size_of(node) / shape_of(node)[step.call.axis] < rows_wanted(step) / 2:
-            first = node
+        if isinstance(step := plan.steps.get(node), Layer) and not step.op.table:
+            rows = runs * size_of(node) / shape_of(node)[step.call.axis]
+            first = node if rows < rows_wanted(step) / 2 else first
     return first
