@@ -83,8 +83,8 @@ def test_integer_operators_in_their_rarer_forms_are_delegated():
 
 def test_what_stays_float_is_listed_with_its_reason():
     def run(m, x):
-        y = m.first(x)
-        return m.last(m.norm(y).cumsum(-1).erf()), m.skipped(y), y + m.tiny(x)
+        y, tiny = m.first(x), m.tiny(x)  # As an output too, the tiny one must keep its fine scale.
+        return m.last(m.norm(y).cumsum(-1).erf()), m.skipped(y), y + tiny, tiny
 
     parts = {name: nn.Linear(8, 8) for name in ("first", "last", "skipped", "tiny")}
     for parameter in parts["tiny"].parameters():
