@@ -29,14 +29,22 @@ _STEPS_A_RUN = 4  # A step of the simulation takes far less than a run's gradien
 def fit(options: Options, captured: Captured, plan: Plan, observed: Observed, course: Course | None) -> Fit:
     found, evidence, thinning = nearest(captured.module, plan, observed.ranges), observed.evidence, options.thinning
     judge = partial(_closed_loop_noise, captured, observed) if observed.streams else None
+    is_best = options.effort == "best"
     if options.effort == "fast" or evidence is None:
         found = replace(masked(found, thinning), notes=(_TOO_FEW,) * (options.effort != "fast"))
     else:
-        recovered = partial(recover, found, observed.ranges, evidence, options.device, options.seed)
-        found = recovered(thinning=thinning, judge=judge, varies=options.effort == "best")
-    if options.effort == "best" and evidence:
-        lessons = on_calibration(evidence.pool)
-        learned = _trained(found, lessons, options, _BEST, "validation samples", Ranks(), _CHANCE)
+        found = recover(
+            found,
+            observed.ranges,
+            evidence,
+            options.device,
+            options.seed,
+            thinning=thinning,
+            judge=judge,
+            varies=is_best,
+        )
+    if is_best and evidence:
+        learned = _trained(found, on_calibration(evidence.pool), options, _BEST, "validation samples", Ranks(), _CHANCE)
         is_worse = judge and judge(learned) > judge(found)
         found = (
             replace(found, notes=(*found.notes, f"{_BEST} did not help in the closed loop.")) if is_worse else learned

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
-import numpy as np
 import torch
 from torch import fx
 
@@ -72,7 +71,7 @@ def faint_addends(plan: Plan, chosen: Mapping[Group, QParams]) -> dict[Group, fl
     found = {}
     for group, (step, *others) in readers.items():
         if step and step.op.signs and not (others or group.fixed) and (result := plan.result_of(step)):
-            least = float(np.float32(chosen[result].scale * _FAINTEST))
+            least = chosen[result].scale * _FAINTEST
             if chosen[group].scale <= least and group.grid.dtype == result.grid.dtype == "int8":
                 found[group] = least
     return found
